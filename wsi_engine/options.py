@@ -1,0 +1,99 @@
+"""The options of a run, defined once for the command line, the Python API and the flows."""
+
+import inspect
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, get_args
+
+from wsi_engine.errors import UsageError
+
+StainMethod = Literal["none", "reinhard", "ruifrok", "macenko", "vahadane"]
+Fusion = Literal["majority", "max", "sum"]
+BackendName = Literal["auto", "onnx", "torch", "tensorrt"]
+
+MPP_RANGE = (0.05, 100.0)
+"""Scales outside this range come from no light microscope: they are placeholders or a wrong unit."""
+MAX_OVERLAP = 0.9
+MAX_WORKERS = 1024
+
+
+def _about(text: str, metavar: str | None = None) -> dict[str, str | None]:
+    return {"help": text, "metavar": metavar}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    output: str | Path = field(default="results", metadata=_about("Folder for the results.", "DIR"))
+    model: str | Path = field(default="breast", metadata=_about("A bundled model or a model folder.", "NAME|FOLDER"))
+    mpp: float | None = field(default=None, metadata=_about("Scale in um/px; overrides what a file says.", "X"))
+    overlap: float | None = field(
+        default=None, metadata=_about(f"Overlap of tiles, 0 to {MAX_OVERLAP}. Default: the model's.", "F")
+    )
+    roi: str | Path | None = field(
+        default=None, metadata=_about("Analyse only inside these QuPath annotations.", "GEOJSON")
+    )
+    stain: StainMethod | None = field(default=None, metadata=_about("Stain normalisation. Default: the model's."))
+    fusion: Fusion = field(default="majority", metadata=_about("How a region's tiles vote."))
+    backend: BackendName = field(default="auto", metadata=_about("What runs the network."))
+    workers: int | None = field(default=None, metadata=_about("Threads on this machine. Default: one a core.", "N"))
+    scheduler: Any = field(default=None, metadata=_about("Address of a Dask scheduler to run on.", "ADDRESS"))
+    """An address or, in Python, a `distributed.Client`."""
+
+    def __post_init__(self) -> None:
+        for name, value, (low, high) in (
+            ("mpp", self.mpp, MPP_RANGE),
+            ("overlap", self.overlap, (0, MAX_OVERLAP)),
+            ("workers", self.workers, (1, MAX_WORKERS)),
+        ):
+            if value is not None and not (math.isfinite(value) and low <= value <= high):
+                raise UsageError(f"--{name} {value:g} is out of range. Give a value from {low:g} to {high:g}.")
+        for name, choice, choices in (
+            ("stain", self.stain or "none", get_args(StainMethod)),
+            ("fusion", self.fusion, get_args(Fusion)),
+            ("backend", self.backend, get_args(BackendName)),
+        ):
+            if choice not in choices:
+                raise UsageError(f"--{name} {choice!r} is unknown. Choose one of: {', '.join(choices)}.")
+
+    @property
+    def output_dir(self) -> Path:
+        return Path(self.output).expanduser().resolve()
+
+    @property
+    def threads(self) -> int:
+        if self.workers:
+            return self.workers
+        from dask.system import CPU_COUNT  # heeds affinity and cgroup limits, as Slurm and Docker set them
+
+        return int(CPU_COUNT)
+
+
+PathLike = str | os.PathLike[str]
+_P = ParamSpec("_P")
+_First = TypeVar("_First")
+_Result = TypeVar("_Result")
+
+
+def keywords_of(
+    make: Callable[_P, Options],
+) -> Callable[[Callable[[_First, Options], _Result]], Callable[Concatenate[_First, _P], _Result]]:
+    """Turn `f(first, options)` into `f(first, *, output=..., model=..., ...)`, for type checkers and `help` too."""
+
+    def decorate(function: Callable[[_First, Options], _Result]) -> Callable[Concatenate[_First, _P], _Result]:
+        def wrapper(first: _First, /, *args: _P.args, **keywords: _P.kwargs) -> _Result:
+            return function(first, make(*args, **keywords))
+
+        signature = inspect.signature(function)
+        first = next(iter(signature.parameters.values())).replace(kind=inspect.Parameter.POSITIONAL_ONLY)
+        parameters = [first, *inspect.signature(make).parameters.values()]
+        listing = "".join(f"\n    {option.name}: {option.metadata['help']}" for option in fields(Options))
+        wrapper.__dict__["__signature__"] = signature.replace(parameters=parameters)
+        wrapper.__name__ = wrapper.__qualname__ = function.__name__
+        wrapper.__module__ = function.__module__
+        wrapper.__doc__ = f"{inspect.getdoc(function)}\n\nOptions:{listing}"
+        return wrapper
+
+    return decorate
