@@ -45,10 +45,10 @@ class LabStatistics(Frozen):
 class StainTargets(Frozen):
     """The same reference tissue as each method measures it. The defaults are medians over BACH's breast images."""
 
-    reinhard: LabStatistics = LabStatistics(mean=(68.0, 26.0, -20.0), deviation=(14.0, 11.0, 9.0))
-    ruifrok: Stains = Stains(haematoxylin=HAEMATOXYLIN, eosin=EOSIN, strengths=(1.7, 0.6))
-    macenko: Stains = Stains(haematoxylin=(0.65, 0.72, 0.23), eosin=(0.2, 0.92, 0.33), strengths=(1.8, 1.0))
-    vahadane: Stains = Stains(haematoxylin=(0.62, 0.75, 0.23), eosin=(0.3, 0.91, 0.28), strengths=(1.8, 1.0))
+    reinhard: LabStatistics = LabStatistics(mean=(63.7, 23.0, -26.0), deviation=(11.9, 7.9, 9.4))
+    ruifrok: Stains = Stains(haematoxylin=HAEMATOXYLIN, eosin=EOSIN, strengths=(1.60, 0.56))
+    macenko: Stains = Stains(haematoxylin=(0.64, 0.71, 0.28), eosin=(0.29, 0.91, 0.27), strengths=(1.55, 0.81))
+    vahadane: Stains = Stains(haematoxylin=(0.58, 0.76, 0.28), eosin=(0.41, 0.87, 0.29), strengths=(1.90, 1.05))
 
 
 class StainSpec(Frozen):
