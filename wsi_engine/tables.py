@@ -55,7 +55,7 @@ class Row:
         text = self.cells["mpp"]
         if text.casefold() in _NO_NUMBER:
             return None
-        match = _SCALE.fullmatch(text.casefold())
+        match = _SCALE.fullmatch(unicodedata.normalize("NFKC", text).casefold())
         low, high = MPP_RANGE
         if match and low <= (mpp := float(match[1].replace(",", "."))) <= high:
             return mpp
@@ -77,7 +77,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
     columns = _locate_columns(path, header_line, header, [*required, *optional])
     rows: list[Row] = []
     for line, cells in _records(path, lines[header_line:], header_line + 1, separator):
-        if not "".join(cells).strip(_SEPARATORS) or _names(cells) == header:
+        if not "".join(cells).strip(_SEPARATORS + "`") or _names(cells) == header:
             continue
         if any(cells[len(header) :]) or _has_split_number(cells, header, separator):
             raise _error(

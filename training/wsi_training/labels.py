@@ -97,6 +97,8 @@ def _refuse_folder(error: OSError) -> None:
 
 def _from_table(file: Path, vocabulary: Vocabulary) -> list[Example]:
     rows = read_table(file, required=["path"], optional=["label", "group", "mpp", "annotations"])
+    if not any(row.cells["label"] or row.cells["annotations"] for row in rows):
+        raise UsageError(f"{file}: no row has a label. Add a column named label (or annotations), and fill it in.")
     examples = [_example(row, vocabulary) for row in rows]
     problems: dict[str, list[str]] = defaultdict(list)
     unknown: dict[str, list[int]] = defaultdict(list)
@@ -111,7 +113,7 @@ def _from_table(file: Path, vocabulary: Vocabulary) -> list[Example]:
         if (first := first_lines.setdefault(os.path.realpath(example.path), row.line)) != row.line:
             problems["Listed twice (keep one row)"].append(f"{row.cells['path']!r} (lines {first} and {row.line})")
         if bool(row.cells["label"]) == bool(example.annotations):
-            problems["Needs a label or an annotations file, and not both (see the header too)"].append(where)
+            problems["Needs either a label or an annotations file"].append(where)
         elif not example.annotations and example.label is None:
             unknown[row.cells["label"]].append(row.line)
     for text, lines in unknown.items():

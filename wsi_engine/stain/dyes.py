@@ -86,12 +86,14 @@ def restaining(source: Stains, target: Stains, max_gain: float) -> Doubles:
     return np.asarray((np.linalg.pinv(colours_of(source)) * gains @ colours_of(target)).T)
 
 
+def distinctness(stains: Stains) -> float:
+    """How surely, from 0 to 1, these are two dyes. Taking one colour apart into two would only amplify noise."""
+    return ramp(degrees_between(*colours_of(stains)), 3, 8)
+
+
 def plausibility(stains: Stains) -> float:
     """How surely, from 0 to 1, these are two dyes and one of them is haematoxylin.
 
     In bare stroma or fat the bluest pixels are still pink. Taken for haematoxylin, they would be drawn as nuclei.
     """
-    haematoxylin, eosin = colours_of(stains)
-    apart = ramp(degrees_between(haematoxylin, eosin), 3, 8)
-    blue = ramp(degrees_between(haematoxylin, np.array(HAEMATOXYLIN)), 26, 18)
-    return apart * blue
+    return distinctness(stains) * ramp(degrees_between(colours_of(stains)[0], np.array(HAEMATOXYLIN)), 27, 20)

@@ -4,7 +4,8 @@ import numpy as np
 
 from wsi_engine.arrays import Pixels, Rgb
 from wsi_engine.errors import UsageError
-from wsi_engine.stain.dyes import measure_stains, plausibility, restaining
+from wsi_engine.stain.check import LEAST_PINK_SHARE, pink_share
+from wsi_engine.stain.dyes import distinctness, measure_stains, plausibility, restaining
 from wsi_engine.stain.reinhard import colour_transfer, measure_lab
 from wsi_engine.stain.sample import Doubles, density, ramp, stained_pixels
 from wsi_engine.stain.spec import StainSpec, StainTargets
@@ -30,11 +31,12 @@ def fit_stain(pixels: Pixels, spec: StainSpec, glass_rgb: Rgb) -> StainFit:
     # Macenko's hues judge the sample for every method, since Reinhard and Ruifrok have no way to notice a missing dye.
     seen = measure_stains(densities, spec.using("macenko"))
     confidence = ramp(len(stained), _FEWEST_PIXELS, _ENOUGH_PIXELS) * plausibility(seen)
+    confidence *= ramp(pink_share(densities), LEAST_PINK_SHARE / 3, LEAST_PINK_SHARE)
     if spec.method == "reinhard":
         matrix, offset = _fit_reinhard(_balanced(stained, glass_rgb, spec), spec)
     else:
         source = seen if spec.method == "macenko" else measure_stains(densities, spec)
-        confidence *= plausibility(source) > 0
+        confidence = min(confidence, distinctness(source))
         matrix, offset = restaining(source, getattr(spec.targets, spec.method), spec.max_gain), np.zeros(3)
     fit = StainFit(
         method=spec.method,

@@ -65,7 +65,7 @@ class StainSpec(Frozen):
     """Vahadane: the weight of the L1 penalty on concentrations."""
     strength_percentile: float = Field(default=99, ge=50, le=100)
     """The percentile of each dye's concentration that is matched to the target's."""
-    max_gain: float = Field(default=2.5, ge=1, le=100)
+    max_gain: float = Field(default=2, ge=1, le=100)
     """No dye or CIELAB axis is scaled up or down by more, so that what is absent stays absent."""
     stretch_percentile: float | None = Field(default=None, ge=50, le=100)
     """Brighten the result until this percentile of its values is white. Araújo et al. use 90."""

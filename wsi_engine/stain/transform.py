@@ -65,9 +65,10 @@ class StainFit(Frozen):
 
     def _transfer(self, rgb: Pixels) -> Pixels:
         result = cv2.transform(rgb, self._on_levels(np.array(self.matrix), np.array(self.offset)))
-        # An offset would tint glass, so pale pixels are held above a grey that falls away steeply from white.
+        # An offset would tint glass, so pale pixels are held between white and a grey that falls steeply from it.
         floor = cv2.transform(rgb, self._on_levels(np.full((3, 3), _MAX_DARKENING / 3), np.zeros(3)))
-        return cast(Pixels, cv2.max(result, floor, result))
+        cv2.max(result, floor, result)
+        return cast(Pixels, cv2.threshold(result, round(self.white), 0, cv2.THRESH_TRUNC, result)[1])
 
     def _on_levels(self, matrix: Doubles, offset: Doubles) -> Doubles:
         """Restate an affine map of absorbed shares, 1 - level / glass, as one of levels."""
