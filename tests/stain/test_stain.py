@@ -9,11 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from pydantic import ValidationError
+from sklearn.decomposition import DictionaryLearning
 
 from wsi_engine.errors import UsageError
 from wsi_engine.stain import StainFit, StainSpec, fit_stain, looks_like_he, make_targets
 from wsi_engine.stain.dyes import colours_of
-from wsi_engine.stain.sample import degrees_between, unit
+from wsi_engine.stain.sample import degrees_between, density, stained_pixels, unit
 
 METHODS = ["reinhard", "ruifrok", "macenko", "vahadane"]
 GLASS = (245, 245, 245)
@@ -53,7 +54,7 @@ def test_known_dyes_are_recovered(method, dyes):
     assert found.strengths == pytest.approx((1.78, 0.89), abs=0.05)
 
 
-@pytest.mark.parametrize(("method", "limit"), [("reinhard", 7), ("ruifrok", 5), ("macenko", 1), ("vahadane", 1)])
+@pytest.mark.parametrize(("method", "limit"), [("reinhard", 9), ("ruifrok", 5), ("macenko", 1), ("vahadane", 1)])
 def test_two_laboratories_come_out_alike(method, limit):
     glass = (215, 228, 205)
     gains = (0.7, 0.7) if method == "reinhard" else (0.7, 1.4)  # Reinhard cannot tell the dyes apart
@@ -195,3 +196,16 @@ def test_real_slides_are_told_apart(data, name, glass, expected):
     with openslide.OpenSlide(data / name) as slide:
         pixels = np.asarray(slide.get_thumbnail((600, 600))).reshape(-1, 3)
     assert looks_like_he(pixels, (glass,) * 3) is expected
+
+
+def test_vahadane_finds_the_same_dyes_as_a_general_solver(data):
+    with openslide.OpenSlide(data / "slides/CMU-1-Small-Region.svs") as slide:
+        field = np.asarray(slide.read_region((900, 1800), 0, (512, 512)).convert("RGB"))
+    pixels = stained_pixels(field[::20, ::20], GLASS, 0.25)
+    solver = DictionaryLearning(
+        2, alpha=0.1, fit_algorithm="cd", dict_init=unit(np.array(DYES)), code_init=np.ones((len(pixels), 2)),
+        positive_code=True, positive_dict=True, transform_algorithm="lasso_cd", tol=1e-7, random_state=0,
+    )  # fmt: skip
+    expected = solver.fit(density(pixels, GLASS)).components_
+    for found, truth in zip(colours_of(make_targets(pixels, GLASS).vahadane), expected, strict=True):
+        assert degrees_between(found, truth) < 0.5

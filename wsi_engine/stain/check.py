@@ -5,9 +5,9 @@ import numpy as np
 from wsi_engine.arrays import Pixels, Rgb
 from wsi_engine.stain.sample import Doubles, density, stained_pixels
 
-LEAST_PINK_SHARE = 0.15
+LEAST_PINK_SHARE = 0.12
 """Even a field packed with nuclei has more eosin-tinted pixels than this; a haematoxylin counterstain has fewer."""
-_MOST_FOREIGN_SHARE = 0.4
+_MOST_FOREIGN_SHARE = 0.5
 _MIN_DENSITY = 0.15
 
 

@@ -22,9 +22,11 @@ def _ruifrok(densities: Doubles, spec: StainSpec) -> Doubles:
 
 
 def _macenko(densities: Doubles, spec: StainSpec) -> Doubles:
-    """The extreme hues within the plane that holds most of the densities."""
-    _, axes = np.linalg.eigh(densities.T @ densities)
-    along, across = axes[:, 2] * np.copysign(1, axes[:, 2].sum()), axes[:, 1]
+    """The extreme hues within the plane in which the densities vary most."""
+    plane = np.linalg.eigh(np.cov(densities.T))[1][:, 1:].T
+    # Hues count from the mean colour, so that they never wrap around.
+    x, y = plane @ densities.mean(axis=0)
+    along, across = unit(np.array([[x, y], [-y, x]]) @ plane)
     hues = np.arctan2(densities @ across, densities @ along)
     ends = np.percentile(hues, [spec.angle_percentile, 100 - spec.angle_percentile])
     return _in_order(np.outer(np.cos(ends), along) + np.outer(np.sin(ends), across))

@@ -47,7 +47,7 @@ class StainTargets(Frozen):
 
     reinhard: LabStatistics = LabStatistics(mean=(63.7, 23.0, -26.0), deviation=(11.9, 7.9, 9.4))
     ruifrok: Stains = Stains(haematoxylin=HAEMATOXYLIN, eosin=EOSIN, strengths=(1.60, 0.56))
-    macenko: Stains = Stains(haematoxylin=(0.64, 0.71, 0.28), eosin=(0.29, 0.91, 0.27), strengths=(1.55, 0.81))
+    macenko: Stains = Stains(haematoxylin=(0.66, 0.69, 0.27), eosin=(0.29, 0.92, 0.24), strengths=(1.49, 0.85))
     vahadane: Stains = Stains(haematoxylin=(0.58, 0.76, 0.28), eosin=(0.41, 0.87, 0.29), strengths=(1.90, 1.05))
 
 
