@@ -26,6 +26,11 @@ class Model:
     def graph_path(self) -> Path:
         return self.folder / GRAPH_FILE
 
+    @property
+    def reference(self) -> str:
+        """What `load_model` finds it by on another machine."""
+        return self.folder.name if self.folder.parent == BUNDLED else str(self.folder)
+
 
 def bundled_names() -> list[str]:
     return sorted(card.parent.name for card in BUNDLED.glob(f"*/{CARD_FILE}"))

@@ -1,0 +1,1 @@
+"""Reading slides: the readers, their scale, and finding slides in folders."""

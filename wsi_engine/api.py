@@ -1,0 +1,47 @@
+"""The Python interface. Options have the command line's names."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from wsi_engine.errors import SlideError
+from wsi_engine.options import Options, PathLike, keywords_of
+from wsi_engine.pipeline.batch import run_batch, tile_batch
+from wsi_engine.pipeline.engine import Engine
+from wsi_engine.result import Result, load
+from wsi_engine.slide.sources import find_one, find_sources
+
+__all__ = ["Result", "load", "run", "run_many", "tile"]
+
+
+@keywords_of(Options)
+def run(slide: PathLike, options: Options) -> Result:
+    """Analyse one slide, image or tile store, and write its results.
+
+    Raises SlideError if it cannot be read. A slide that was read only in part gives a result without a label.
+    """
+    source = find_one(slide)
+    with Engine(options) as engine:
+        (summary,) = run_batch(engine, [source])
+    if summary.status == "failed":
+        raise SlideError(summary.error)
+    return Result(summary)
+
+
+@keywords_of(Options)
+def run_many(inputs: PathLike | Iterable[PathLike], options: Options) -> list[Result]:
+    """Analyse slides, folders and lists with one loaded model. A slide that fails gives a result that says why."""
+    sources = find_sources([inputs] if isinstance(inputs, str | os.PathLike) else list(inputs), options.output_dir)
+    with Engine(options) as engine:
+        return [Result(summary) for summary in run_batch(engine, sources)]
+
+
+@keywords_of(Options)
+def tile(slide: PathLike, options: Options) -> Path:
+    """Prepare one slide's pixels into a tile store that `run` takes in its place, and give the store's path."""
+    source = find_one(slide)
+    with Engine(options) as engine:
+        (tiled,) = tile_batch(engine, [source])
+    if tiled.store is None:
+        raise SlideError(tiled.error)
+    return tiled.store

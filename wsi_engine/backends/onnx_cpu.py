@@ -1,0 +1,51 @@
+"""ONNX Runtime on the CPU."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnxruntime
+
+from wsi_engine.arrays import Floats, Pixels
+from wsi_engine.errors import ModelError, explain
+from wsi_engine.model import Model
+
+
+class OnnxBackend:
+    """One tile a call on the caller's thread: its activations then stay in that core's cache, which beats batching."""
+
+    name = "onnx"
+    on_gpu = False
+
+    def __init__(self, model: Model) -> None:
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads = 1
+        settings.log_severity_level = 4
+        try:
+            self._session = onnxruntime.InferenceSession(model.graph_path, settings, providers=["CPUExecutionProvider"])
+        except Exception as error:  # ONNX Runtime's errors have no common base
+            raise ModelError(
+                f"{model.graph_path}: cannot be loaded ({explain(error)}). Copy or export it again."
+            ) from error
+        card = model.card
+        inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
+        expected = [
+            ("tensor(uint8)", [1, card.tile_height_px, card.tile_width_px, 3]),
+            ("tensor(float)", [1, len(card.classes)]),
+        ]
+        found = [(each.type, each.shape) for each in (*inputs, *outputs)]
+        if len(found) != 2 or not all(_fits(*each, *wanted) for each, wanted in zip(found, expected, strict=True)):
+            raise ModelError(
+                f"{model.graph_path}: takes and gives {found}, but its card needs {expected}. "
+                "Mend the card, or make the folder with `wsi-engine models import`."
+            )
+        self._input = inputs[0].name
+
+    def predict(self, tiles: Sequence[Pixels]) -> Floats:
+        rows = [self._session.run(None, {self._input: np.ascontiguousarray(tile)[None]})[0] for tile in tiles]
+        return np.concatenate(rows)
+
+
+def _fits(kind: str, shape: list[int | str | None], wanted_kind: str, wanted_shape: list[int]) -> bool:
+    return (kind, len(shape)) == (wanted_kind, len(wanted_shape)) and all(
+        size == wanted or not isinstance(size, int) for size, wanted in zip(shape, wanted_shape, strict=True)
+    )

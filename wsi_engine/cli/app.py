@@ -1,0 +1,71 @@
+"""The commands by name, and how errors become exit codes."""
+
+import sys
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from wsi_engine.errors import UsageError, WsiEngineError
+from wsi_engine.version import __version__
+
+_COMMANDS = {
+    "run": "wsi_engine.cli.run:run",
+    "tile": "wsi_engine.cli.run:tile",
+    "info": "wsi_engine.cli.info:info",
+    "train": "wsi_training.cli:train",
+    "evaluate": "wsi_training.evaluation.cli:evaluate",
+}
+"""Each is a function or a Typer application."""
+
+
+class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in _COMMANDS:
+            return None
+        module, name = _COMMANDS[cmd_name].split(":")
+        target = getattr(import_module(module), name)
+        holder = typer.Typer(add_completion=False)
+        if isinstance(target, typer.Typer):
+            holder.add_typer(target, name=cmd_name)
+        else:
+            holder.command(cmd_name)(target)
+        return typer.main.get_group(holder).commands[cmd_name]
+
+
+app = typer.Typer(
+    cls=_Commands,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"wsi-engine {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Heatmaps, lesions and a label from whole-slide images. For research only, not for diagnosis."""
+
+
+def main() -> None:
+    """Exit with 0 if all is done, 1 if something failed or is incomplete, and 2 on a wrong call."""
+    try:
+        app(prog_name="wsi-engine")
+    except WsiEngineError as error:
+        from wsi_engine.cli.terminal import printable
+
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

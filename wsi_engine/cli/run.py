@@ -1,0 +1,107 @@
+"""`wsi-engine run` and `wsi-engine tile`."""
+
+import json
+import os
+import sys
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from wsi_engine.cli.options import with_options
+from wsi_engine.options import Options
+
+if TYPE_CHECKING:
+    from wsi_engine.summary import Status, Summary
+
+Inputs = Annotated[
+    list[str],
+    typer.Argument(metavar="INPUT...", help="Slides, images, tile stores, folders, or CSV lists with a `path` column."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one line of JSON for each slide.")]
+
+
+@with_options()
+def run(inputs: Inputs, options: Options, as_json: AsJson = False) -> None:
+    """Analyse slides: a heatmap, outlined lesions and a label for each. Finished slides are not done again."""
+    _tune_process()
+    from wsi_engine.cli.terminal import Display
+    from wsi_engine.pipeline.batch import run_batch
+    from wsi_engine.pipeline.engine import Engine
+    from wsi_engine.slide.sources import find_sources
+    from wsi_engine.summary import NOTICE
+
+    sources = find_sources(inputs, options.output_dir)
+    display, statuses = Display(len(sources)), Counter["Status"]()
+    with display.shown(), Engine(options) as engine:
+        for summary in run_batch(engine, sources, lambda source, *count: display.advance(source.path, *count)):
+            statuses[summary.status] += 1
+            lines = [summary.to_json()] if as_json else _describe(summary)
+            display.finish(Path(summary.slide), lines, _problem(summary.status, summary.error))
+    if len(sources) > 1:
+        print(f"{_tally(statuses)}. All of them: {options.output_dir / 'index.html'}", file=sys.stderr)
+    if statuses["ok"] or statuses["incomplete"]:
+        print(NOTICE, file=sys.stderr)
+    raise typer.Exit(bool(statuses["failed"] or statuses["incomplete"]))
+
+
+@with_options(without=("fusion", "backend"))
+def tile(inputs: Inputs, options: Options, as_json: AsJson = False) -> None:
+    """Read, tile and stain-normalise slides into OME-Zarr tile stores, which `run` takes in their place."""
+    _tune_process()
+    from wsi_engine.cli.terminal import Display
+    from wsi_engine.pipeline.batch import tile_batch
+    from wsi_engine.pipeline.engine import Engine
+    from wsi_engine.slide.sources import find_sources
+
+    sources = find_sources(inputs, options.output_dir)
+    display, statuses = Display(len(sources)), Counter["Status"]()
+    with display.shown(), Engine(options) as engine:
+        for tiled in tile_batch(engine, sources, lambda source, *count: display.advance(source.path, *count)):
+            statuses[tiled.status] += 1
+            lines = [json.dumps(asdict(tiled), default=str)] if as_json else [str(tiled.store)] * bool(tiled.store)
+            display.finish(tiled.slide, lines, _problem(tiled.status, tiled.error))
+    if len(sources) > 1:
+        print(f"{_tally(statuses)}.", file=sys.stderr)
+    raise typer.Exit(bool(statuses["failed"] or statuses["incomplete"]))
+
+
+def _tune_process() -> None:
+    """Our threads fill every core, so the libraries' own would only contend. They read this when first imported."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
+
+
+def _problem(status: "Status", error: str | None) -> list[str]:
+    return [f"{status.capitalize()}: {error}"] if error else []
+
+
+def _tally(statuses: "Counter[Status]") -> str:
+    return ", ".join(f"{count} {status.replace('_', ' ')}" for status, count in statuses.most_common())
+
+
+def _describe(summary: "Summary") -> list[str]:
+    from wsi_engine.outputs.words import class_name, headline
+
+    if summary.quality is None:
+        return []
+    lines = []
+    if summary.deciding_region and summary.scope != "image":
+        region = summary.regions[0]
+        lines.append(f"Decided by a region of {region.area_mm2:.2f} mm², with confidence {region.confidence:.2f}")
+    if summary.probabilities:
+        lines.append(
+            "Probability: " + ", ".join(f"{class_name(name)} {p:.2f}" for name, p in summary.probabilities.items())
+        )
+    if summary.tiles:
+        lines.append(
+            "Area in mm²: " + ", ".join(f"{class_name(name)} {area:.2f}" for name, area in summary.area_mm2.items())
+        )
+    if slight := sum(
+        not region.counts and region.label in summary.model.carcinoma_classes for region in summary.regions
+    ):
+        lines.append(f"{slight} carcinoma region(s) too small or uncertain to count")
+    lines += [*summary.quality.findings, f"{summary.tiles} tiles in {summary.seconds['total']:.1f} s: {summary.output}"]
+    return [f"{Path(summary.slide).name}: {headline(summary)}", *(f"  {line}" for line in lines)]

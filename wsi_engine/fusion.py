@@ -1,0 +1,27 @@
+"""The three rules by which tiles vote (Araújo et al., 2017). Classes run from least to most severe."""
+
+import numpy as np
+
+from wsi_engine.arrays import Floats, Indices
+from wsi_engine.options import Fusion
+
+
+def top_class(scores: Floats | Indices) -> Indices:
+    """The best class along the last axis; a tie goes to the more severe."""
+    return np.asarray(scores.shape[-1] - 1 - np.argmax(scores[..., ::-1], axis=-1))
+
+
+def tile_counts(probabilities: Floats) -> Indices:
+    """How many of the tiles put each class first."""
+    return np.bincount(top_class(probabilities), minlength=probabilities.shape[1])
+
+
+def vote(probabilities: Floats, rule: Fusion) -> int:
+    """The class that these tiles, as (tiles, classes), elect."""
+    match rule:
+        case "majority":
+            return int(top_class(tile_counts(probabilities)))
+        case "max":
+            return int(top_class(probabilities.max(axis=0)))
+        case "sum":
+            return int(top_class(probabilities.sum(axis=0, dtype=np.float64)))

@@ -1,0 +1,36 @@
+"""`slides.csv`: a row for each slide of an output folder."""
+
+import csv
+import io
+from collections.abc import Mapping
+from pathlib import Path
+
+from wsi_engine.files import write_text
+from wsi_engine.summary import Summary
+
+_COLUMNS = ("slide", "status", "label", "scope", "carcinoma", "needs_review", "error", "output", "tiles", "mpp")
+
+
+def write_slides_csv(summaries: Mapping[Path, Summary], path: Path) -> None:
+    """`summaries` are by the folder that each was read from."""
+    rows = [_row(folder, summary) for folder, summary in summaries.items()]
+    text = io.StringIO()
+    writer = csv.DictWriter(
+        text, dict.fromkeys([*_COLUMNS, *(name for row in rows for name in row)]), lineterminator="\n"
+    )
+    writer.writeheader()
+    writer.writerows(rows)
+    write_text(path, text.getvalue())
+
+
+def _row(folder: Path, summary: Summary) -> dict[str, object]:
+    row: dict[str, object] = {name: getattr(summary, name) for name in _COLUMNS}
+    row |= {"output": str(folder), "model": summary.model.name}
+    row |= {f"prob_{name}": value for name, value in (summary.probabilities or {}).items()}
+    row |= {f"area_mm2_{name}": value for name, value in summary.area_mm2.items()}
+    return {name: _as_text(value) if isinstance(value, str) else value for name, value in row.items()}
+
+
+def _as_text(value: str) -> str:
+    """A spreadsheet would run a cell that begins like a formula."""
+    return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value

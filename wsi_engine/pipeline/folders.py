@@ -1,0 +1,153 @@
+"""Where a slide's results live, and how they are replaced without ever being half old and half new."""
+
+import hashlib
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from wsi_engine.errors import UsageError, explain
+from wsi_engine.files import UNREADABLE, remove, size_bytes, write_text
+from wsi_engine.pipeline.threads import Stopped
+from wsi_engine.slide.sources import OWNER_FILE, RESULTS_MARK, RUN_FILES, Source
+from wsi_engine.summary import SUMMARY_FILE, Summary
+
+SKIPPED = Path(RESULTS_MARK, "skipped")
+"""The summaries of files that are no slides, which would only clutter the output folder."""
+_PREVIOUS = "previous"
+_OUTPUTS = ("overlay.jpg", "report.html", "heatmap.ome.zarr", "tiles.csv", "tiles.geojson", "regions.geojson")
+_MAX_NAME_BYTES = 200
+
+
+def prepare_output(root: Path) -> None:
+    """Create the output folder, unless a run would replace the user's own files in it."""
+    try:
+        theirs = [name for name in RUN_FILES if (root / name).exists()]
+        if theirs and not (root / RESULTS_MARK).exists() and not any(root.glob(f"*/{OWNER_FILE}")):
+            raise UsageError(
+                f"{root / theirs[0]}: is not ours, and a run would replace it. Choose another folder with -o."
+            )
+        (root / RESULTS_MARK).mkdir(parents=True, exist_ok=True)
+        if not os.access(root, os.W_OK):
+            raise PermissionError("it is read-only")
+    except OSError as error:
+        raise UsageError(f"{root}: cannot be the output folder ({explain(error)}). Choose another with -o.") from error
+
+
+class SlideFolder:
+    """Named after the slide; with a hash of its path added where that name is, or could be, another's."""
+
+    def __init__(self, root: Path, source: Source, *, shared_name: bool = False) -> None:
+        self._owner = os.fsencode(source.path)
+        self.id = hashlib.sha256(self._owner).hexdigest()[:16]
+        # QuPath cannot open a store inside a folder whose name has ".zarr" in it.
+        name = (
+            re.sub(r"(?i)\.(?=zarr)|^\.", "_", source.name)
+            .encode(errors="replace")[:_MAX_NAME_BYTES]
+            .decode(errors="ignore")
+        )
+        self._candidates = [root / (name or "_"), root / f"{name}-{self.id[:8]}", root / f"{name}-{self.id}"]
+        self._free = self._candidates[shared_name or name.lower() in RUN_FILES :]
+        self._skipped = root / SKIPPED / self.id
+        self._lock_file = root / RESULTS_MARK / "locks" / self.id
+        self.work = root / RESULTS_MARK / "work" / self.id
+        """For unfinished work; it is removed when the slide is done."""
+        self._staged = self.work / "staged"
+
+    def find(self) -> Path | None:
+        for folder in self._candidates:
+            with suppress(OSError):
+                if (folder / OWNER_FILE).read_bytes() == self._owner:
+                    return folder
+        return None
+
+    def claim(self) -> Path:
+        """The slide's folder, made now if need be. A folder that is not ours is never written to."""
+        if found := self.find():
+            return found
+        fresh = self.work / "claim"
+        fresh.mkdir(parents=True, exist_ok=True)
+        (fresh / OWNER_FILE).write_bytes(self._owner)
+        *preferred, last = self._free
+        for folder in preferred:
+            with suppress(OSError):
+                return fresh.rename(folder)  # atomic, and fails if the name is taken
+        return fresh.rename(last)
+
+    @contextmanager
+    def locked(self, stop: threading.Event) -> Iterator[None]:
+        """Wait for any other run that is at work on this slide. A lock dies with its process."""
+        self._lock_file.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self._lock_file, thread_local=False)
+        while not lock.is_locked:
+            if stop.is_set():
+                raise Stopped
+            with suppress(Timeout):
+                lock.acquire(timeout=0.25)
+        try:
+            if (self._staged / SUMMARY_FILE).exists():
+                self._swap_in()  # a run ended between staging its results and moving them in
+            yield
+        finally:
+            lock.release()
+
+    def finished(self, key: str) -> Summary | None:
+        """The stored result, if it is for this key and every file of it is still whole."""
+        with suppress(*UNREADABLE):
+            if (folder := self.find()) and (summary := Summary.read(folder)).key == key and summary.is_whole:
+                if any(size_bytes(folder / name) != size for name, size in summary.files.items()):
+                    return None
+                return summary if summary.output == str(folder) else _write_summary(summary, folder, folder)
+        return None
+
+    def has_results(self) -> bool:
+        return (folder := self.find()) is not None and any((folder / name).exists() for name in _OUTPUTS)
+
+    def staging(self) -> Path:
+        """An empty folder for new outputs."""
+        remove(self._staged)
+        self._staged.mkdir(parents=True)
+        return self._staged
+
+    def commit(self, summary: Summary) -> Summary:
+        """Put the staged outputs and this summary in the place of the earlier ones."""
+        files = {path.name: size_bytes(path) for path in sorted(self._staged.iterdir())}
+        summary = _write_summary(summary.model_copy(update={"files": files}), self._staged, self.claim())
+        self._swap_in()
+        return summary
+
+    def record_skipped(self, summary: Summary) -> Summary:
+        self._skipped.mkdir(parents=True, exist_ok=True)
+        return _write_summary(summary, self._skipped, self._skipped)
+
+    def _swap_in(self) -> None:
+        """Only renames, with the summary out first and in last; it can be taken up again at any point."""
+        folder = self.claim()
+        new = Summary.read(self._staged).files
+        # A failure replaces the summary, lest a changed slide keep its old label; the outputs are put aside, not lost.
+        aside = folder / _PREVIOUS if not new and self.has_results() else self.work / "replaced"
+        aside.mkdir(exist_ok=True)
+        for name in (SUMMARY_FILE, *_OUTPUTS):
+            staged = self._staged / name
+            if (folder / name).exists() and (staged.exists() or name not in new):
+                remove(aside / name)
+                (folder / name).rename(aside / name)
+            if name != SUMMARY_FILE and staged.exists():
+                staged.rename(folder / name)
+        (self._staged / SUMMARY_FILE).rename(folder / SUMMARY_FILE)
+        remove(self._skipped)
+        if new and (folder / _PREVIOUS).is_dir():
+            for name in (SUMMARY_FILE, *_OUTPUTS):
+                remove(folder / _PREVIOUS / name)
+            with suppress(OSError):
+                (folder / _PREVIOUS).rmdir()
+
+
+def _write_summary(summary: Summary, into: Path, output: Path) -> Summary:
+    summary = summary.model_copy(update={"output": str(output)})
+    write_text(into / SUMMARY_FILE, summary.to_json(indent=2) + "\n")
+    return summary

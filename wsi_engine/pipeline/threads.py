@@ -1,0 +1,74 @@
+"""Running blocks on this machine's threads, with Dask."""
+
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+from wsi_engine.pipeline.blocks import Block, Job, Prepared, prepare
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+
+
+class Stopped(BaseException):
+    """The run was interrupted, and this thread is to end its part."""
+
+
+class Scheduler(Protocol):
+    def run(
+        self,
+        job: Job,
+        blocks: Iterable[Block],
+        finish: Callable[[Job, Prepared], _R],
+        on_done: Callable[[_R], None],
+    ) -> None:
+        """Prepare and finish every block, calling `on_done` on the caller's thread as each ends."""
+
+    def close(self) -> None: ...
+
+
+class Threads:
+    """One pool serves all slides and stages of a run, so that they never ask for more cores than there are."""
+
+    def __init__(self, count: int, stop: threading.Event) -> None:
+        self._count = count
+        self._stop = stop
+        self._pool = ThreadPoolExecutor(count, thread_name_prefix="wsi-worker")
+
+    def submit(self, function: Callable[..., _R], /, *arguments: Any) -> Future[_R]:
+        return self._pool.submit(self._unless_stopped, function, *arguments)
+
+    def map(self, function: Callable[[_T], _R], items: Iterable[_T], /) -> list[_R]:
+        futures = [self.submit(function, item) for item in items]
+        try:
+            return [future.result() for future in futures]
+        finally:
+            for future in futures:
+                future.cancel()
+
+    def run(
+        self,
+        job: Job,
+        blocks: Iterable[Block],
+        finish: Callable[[Job, Prepared], _R],
+        on_done: Callable[[_R], None],
+    ) -> None:
+        from dask.local import get_async
+
+        def task(block: Block) -> _R:
+            return finish(job, prepare(job, block))
+
+        # Dask starts ready tasks in the order of their keys, last first; blocks come fullest first.
+        graph = {("block", -block.index): (partial(task, block),) for block in blocks}
+        callbacks = [(None, None, None, lambda _key, result, *_: on_done(result), None)]
+        get_async(self.submit, self._count, graph, list(graph), callbacks=callbacks, chunksize=1)
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def _unless_stopped(self, function: Callable[..., _R], *arguments: Any) -> _R:
+        if self._stop.is_set():
+            raise Stopped
+        return function(*arguments)

@@ -1,0 +1,141 @@
+"""Pixels at any place and scale, pieced together from a reader's tiles, with a record of what could not be read."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from wsi_engine.arrays import Mask, Pixels, Rgb
+from wsi_engine.grid import Box, Frame
+from wsi_engine.resample import resize
+from wsi_engine.slide.base import Level, Reader, TileError, cheapest_level
+
+WHITE = (255, 255, 255)
+_CACHE_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class Losses:
+    """What reading found wrong. Boxes are in canvas pixels."""
+
+    findings: frozenset[str] = frozenset()
+    unreadable: frozenset[Box] = frozenset()
+    """Areas that no level could give."""
+    absent: frozenset[Box] = frozenset()
+    """Areas for which the file holds no tile: glass, unless a coarser level shows tissue there."""
+
+    @classmethod
+    def union(cls, parts: Iterable["Losses"]) -> "Losses":
+        every = list(parts)
+        return cls(
+            frozenset(finding for part in every for finding in part.findings),
+            frozenset(box for part in every for box in part.unreadable),
+            frozenset(box for part in every for box in part.absent),
+        )
+
+
+def filled(width_px: int, height_px: int, colour: Rgb) -> Pixels:
+    pixels = np.empty((height_px, width_px, 3), np.uint8)
+    pixels[:] = np.tile(np.array(colour, np.uint8), (width_px, 1))  # by rows: far faster than by pixels
+    return pixels
+
+
+class Mosaic:
+    """For one thread. It keeps recent tiles, so that neighbouring reads decode each once."""
+
+    def __init__(self, reader: Reader, fill: Rgb = WHITE) -> None:
+        self._reader = reader
+        self._fill = fill
+        self._cache: OrderedDict[tuple[int, int, int, int], Pixels | None] = OrderedDict()
+        self._findings: set[str] = set()
+        self._unreadable: set[Box] = set()
+        self._absent: set[Box] = set()
+
+    @property
+    def losses(self) -> Losses:
+        return Losses(frozenset(self._findings), frozenset(self._unreadable), frozenset(self._absent))
+
+    def read(self, frame: Frame, box: Box) -> Pixels:
+        """A box in the frame's model pixels, from the cheapest level. Beyond the bounds it has the fill colour."""
+        level = cheapest_level(self._reader.info.levels, frame.step_x, frame.step_y)
+        to_level = (1 / level.downsample_x, 1 / level.downsample_y)
+        window = box.scaled(frame.step_x, frame.step_y).moved(*frame.bounds[:2]).scaled(*to_level)
+        inside = window.intersect(_cover(level, frame.bounds))
+        parts = [
+            (level.tile_box(column, row), self._cached_tile(level, column, row))
+            for column, row in inside.squares(level.tile_width_px, level.tile_height_px)
+        ]
+        if parts and inside == window and all(tile is not None for _, tile in parts):
+            pixels = np.empty((window.height, window.width, 3), np.uint8)
+        else:
+            pixels = filled(max(1, window.width), max(1, window.height), self._fill)
+        for tile_box, tile in parts:
+            if tile is not None:
+                shared = tile_box.intersect(inside)
+                pixels[shared.within(window)] = tile[shared.within(tile_box)]
+            else:
+                self._absent.add(tile_box.scaled(level.downsample_x, level.downsample_y))
+        return resize(pixels, box.width, box.height)
+
+    def paint(self, level: Level, tiles: Iterable[tuple[int, int]], area: Box, picture: Pixels, painted: Mask) -> None:
+        """Shrink each of these tiles into its place in a picture of `area` (canvas pixels), and mark the place.
+
+        No more than one tile is ever held, however much finer than the picture the level is.
+        """
+        cover = _cover(level, area)
+        whole = Box(0, 0, picture.shape[1], picture.shape[0])
+        for column, row in tiles:
+            if (tile := self._tile(level, column, row)) is not None:
+                tile_box = level.tile_box(column, row)
+                shared = tile_box.intersect(cover)
+                place = shared.moved(-cover.left, -cover.top).scaled(
+                    whole.width / cover.width, whole.height / cover.height
+                )
+                if not place.is_empty:
+                    picture[place.within(whole)] = resize(tile[shared.within(tile_box)], place.width, place.height)
+                    painted[place.within(whole)] = True
+
+    def _cached_tile(self, level: Level, column: int, row: int) -> Pixels | None:
+        key = (level.stored, level.shrink, column, row)
+        if key not in self._cache:
+            if len(self._cache) > max(16, _CACHE_BYTES // (level.tile_width_px * level.tile_height_px * 3)):
+                self._cache.popitem(last=False)
+            self._cache[key] = self._tile(level, column, row)
+        self._cache.move_to_end(key)
+        return self._cache[key]
+
+    def _tile(self, level: Level, column: int, row: int) -> Pixels | None:
+        """A stored tile or, where it is damaged or absent, the same area made from a finer level."""
+        damaged = False
+        try:
+            if (tile := self._reader.read_tile(level, column, row)) is not None:
+                return tile
+        except TileError:
+            damaged = True
+            self._findings.add(f"level {level.stored} has tiles that cannot be decoded")
+        box = level.tile_box(column, row)
+        area = box.scaled(level.downsample_x, level.downsample_y)
+        if level.stored == 0:
+            if damaged:
+                self._unreadable.add(area)
+            return None
+        finer_levels = tuple(each for each in self._reader.info.levels if each.stored < level.stored)
+        finer = cheapest_level(finer_levels, level.downsample_x, level.downsample_y)
+        if not (damaged or finer.indexed):
+            return None
+        picture, painted = filled(box.width, box.height, self._fill), np.zeros((box.height, box.width), bool)
+        self.paint(finer, tiles_of(finer, area), area, picture, painted)
+        return picture if painted.any() else None
+
+
+def _cover(level: Level, area: Box) -> Box:
+    """The pixels of a level that touch an area of the canvas."""
+    x, y = level.downsample_x, level.downsample_y
+    box = Box(int(area.left // x), int(area.top // y), math.ceil(area.right / x), math.ceil(area.bottom / y))
+    return box.intersect(Box(0, 0, level.width_px, level.height_px))
+
+
+def tiles_of(level: Level, area: Box) -> list[tuple[int, int]]:
+    return _cover(level, area).squares(level.tile_width_px, level.tile_height_px)

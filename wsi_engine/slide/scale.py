@@ -1,0 +1,62 @@
+"""Deciding a slide's scale. Nothing is ever analysed at a scale that we do not know."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from wsi_engine.errors import SlideError
+from wsi_engine.options import MPP_RANGE
+from wsi_engine.slide.base import SlideInfo
+
+ScaleSource = Literal["option", "file", "objective power"]
+MAX_UPSAMPLING = 2.0
+MAX_SIDE_MM = 500
+_MAX_STATED_MPP = 40
+"""Coarser claims are a printer's dots per inch: 600 dpi is 42 um/px."""
+_MPP_AT_1X = 10.0
+_GIVE_MPP = "Give the true scale with --mpp (about 0.25 for a 40x scan, 0.5 for 20x)."
+
+
+@dataclass(frozen=True)
+class Scale:
+    mpp: tuple[float, float]
+    source: ScaleSource
+
+
+def number(text: str | None) -> float | None:
+    """A finite number from a file's metadata, which some scanners write with a decimal comma."""
+    try:
+        value = float((text or "").replace(",", "."))
+    except ValueError:
+        return None
+    return value if math.isfinite(value) else None
+
+
+def pair(x: float | None, y: float | None) -> tuple[float, float] | None:
+    return (x, y) if x and y else None
+
+
+def find_scale(info: SlideInfo, override: float | None = None) -> Scale:
+    if override is not None:
+        return Scale((override, override), "option")
+    stated = info.stated_mpp
+    if stated and MPP_RANGE[0] <= min(stated) and max(stated) <= _MAX_STATED_MPP:
+        return Scale(stated, "file")
+    if info.objective_power and 1 <= info.objective_power <= 100:
+        mpp = _MPP_AT_1X / info.objective_power
+        return Scale((mpp, mpp), "objective power")
+    cause = f"states a scale of {stated[0]:.4g} um/px, which no slide scanner has" if stated else "states no scale"
+    raise SlideError(f"{info.path}: {cause}. {_GIVE_MPP}")
+
+
+def check_scale(info: SlideInfo, scale: Scale, model_mpp: float) -> None:
+    """Refuse a scan too coarse for the model, or one that would be larger than any glass slide."""
+    coarsest = max(scale.mpp)
+    if coarsest > model_mpp * MAX_UPSAMPLING * 1.001:
+        raise SlideError(
+            f"{info.path}: at {coarsest:.4g} um/px it is too coarse for this model, which needs "
+            f"{model_mpp * MAX_UPSAMPLING:.4g} um/px or finer. Use a finer scan or, if the scale is wrong, give --mpp."
+        )
+    side_mm = max(info.bounds.width * scale.mpp[0], info.bounds.height * scale.mpp[1]) / 1000
+    if side_mm > MAX_SIDE_MM:
+        raise SlideError(f"{info.path}: would be {side_mm:.0f} mm long; the limit is {MAX_SIDE_MM} mm. {_GIVE_MPP}")

@@ -1,0 +1,169 @@
+"""Finding slides in what the user names: files, folders and lists. A slide of many files counts once."""
+
+# ruff: noqa: PTH110, PTH112, PTH113 (os.path answers False where pathlib raises, as for a folder that we may not enter)
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from wsi_engine.errors import UsageError
+from wsi_engine.options import PathLike
+from wsi_engine.slide import dicom
+from wsi_engine.slide.opening import IMAGE_SUFFIXES, SLIDE_SUFFIXES
+
+STORE_NAME = "tiles.ome.zarr"
+STORE_MANIFEST = "manifest.json"
+OWNER_FILE = ".wsi-engine-slide"
+"""Marks a folder of results, and names the slide that they belong to."""
+RESULTS_MARK = ".wsi-engine"
+"""A folder of this name marks the output folder of a run."""
+RUN_FILES = ("slides.csv", "index.html")
+_LIST_SUFFIXES = (".csv", ".tsv")
+_NOT_DICOM = (SLIDE_SUFFIXES | IMAGE_SUFFIXES) - {".dcm"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """One slide, image or tile store, or a file that may turn out to be none."""
+
+    path: Path
+    name: str
+    """What its folder of results is called, where that is free."""
+    parts: tuple[Path, ...] = ()
+    """The other files of a DICOM series."""
+    mpp: float | None = None
+    named: bool = True
+    """False if it was only found in a folder."""
+
+    @property
+    def is_store(self) -> bool:
+        return _is_store(self.path)
+
+    @property
+    def looks_like_slide(self) -> bool:
+        """By its name alone; other files are still tried."""
+        known = self.path.suffix.lower() in SLIDE_SUFFIXES | IMAGE_SUFFIXES and not self.path.name.startswith("._")
+        return known or bool(self.parts) or self.is_store
+
+    def files(self) -> list[Path]:
+        """Every file that holds a part of it now."""
+        if self.is_store:
+            return [self.path / STORE_MANIFEST]
+        return [self.path, *self.parts, *_companions(self.path)]
+
+    def stamp(self) -> str:
+        """Changes when any of its files is replaced, added, removed or written to."""
+        facts = []
+        for file in self.files():
+            try:
+                stat = file.stat()
+            except OSError:
+                continue
+            facts.append((str(file), stat.st_size, stat.st_mtime_ns))
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()
+
+
+def find_sources(inputs: Sequence[PathLike], output: Path | None = None) -> list[Source]:
+    """Each slide once, in the order given. The `output` folder is not searched, unless it is itself an input."""
+    finder = _Finder(output)
+    found: dict[Path, Source] = {}
+    for each in inputs:
+        path = Path(each).expanduser()
+        entries: list[tuple[Path, float | None]] = [(path, None)]
+        if path.suffix.lower() in _LIST_SUFFIXES and not path.is_dir():
+            from wsi_engine.tables import read_slide_list
+
+            entries = read_slide_list(path)
+        for entry, mpp in entries:
+            for source in finder.find(entry):
+                earlier = found.get(source.path, source)
+                if mpp and earlier.mpp and mpp != earlier.mpp:
+                    raise UsageError(f"{path}: gives {source.path} two scales, {earlier.mpp} and {mpp}. Keep one.")
+                found[source.path] = replace(source, mpp=mpp or earlier.mpp, named=source.named or earlier.named)
+    if not found:
+        names = ", ".join(map(str, inputs)) or "The input"
+        raise UsageError(f"{names}: holds no files. Give a slide, or a folder or list of slides.")
+    return list(found.values())
+
+
+def find_one(slide: PathLike) -> Source:
+    """The slide that a file is or belongs to, or the only one in a folder."""
+    sources = [each for each in find_sources([slide]) if each.named or each.looks_like_slide]
+    if len(sources) != 1:
+        raise UsageError(
+            f"{slide}: holds {len(sources)} slides, not one. Name one of them; "
+            "`wsi-engine run` and wsi_engine.run_many() take many."
+        )
+    return replace(sources[0], named=True)
+
+
+class _Finder:
+    def __init__(self, output: Path | None) -> None:
+        self._output = output
+        self._series: dict[Path, dict[str, list[Path]]] = {}
+
+    def find(self, path: Path) -> Iterator[Source]:
+        # A link keeps its own name, which is the one that the user knows, and often the only one with a suffix.
+        path = path.resolve() if os.path.isdir(path) else path.parent.resolve() / path.name
+        if not os.path.isdir(path) or _is_store(path):
+            yield self._source(path, named=True)
+        elif os.path.isfile(index := Path(f"{path}.mrxs")):
+            yield self._source(index, named=True)
+        else:
+            yield from self._walk(path, seen=set())
+
+    def _walk(self, folder: Path, seen: set[Path]) -> Iterator[Source]:
+        if folder.resolve() in seen:
+            return
+        seen.add(folder.resolve())
+        try:
+            entries = sorted(folder.iterdir())
+        except OSError:
+            yield Source(folder, folder.name)  # opening it fails with the reason, so it is not passed over in silence
+            return
+        if folder / OWNER_FILE in entries:
+            entries = [entry for entry in entries if entry.name == STORE_NAME]
+        elif folder / RESULTS_MARK in entries:
+            entries = [entry for entry in entries if entry.name not in (RESULTS_MARK, *RUN_FILES)]
+        taken = {part for entry in entries for part in _companions(entry)}
+        taken |= {entry.with_suffix("") for entry in entries if entry.suffix.lower() == ".mrxs"}
+        for entry in entries:
+            if entry in taken or (entry == self._output and (entry / RESULTS_MARK).is_dir()):
+                continue
+            if os.path.isdir(entry) and entry.suffix.lower() != ".zarr" and not _is_store(entry):
+                yield from self._walk(entry, seen)
+            else:
+                yield self._source(entry, named=False)
+
+    def _source(self, path: Path, *, named: bool) -> Source:
+        if _is_store(path):
+            return Source(path, path.parent.name if path.name == STORE_NAME else path.stem, named=named)
+        if path.suffix.lower() not in _NOT_DICOM and (header := dicom.read_header(path)) and header.series:
+            if header.series not in self._series.get(path.parent, {}):
+                self._series[path.parent] = dicom.series_in(path.parent)
+            series = self._series[path.parent]
+            first, *rest = series[header.series]
+            return Source(first, path.parent.name if len(series) == 1 else first.stem, tuple(rest), named=named)
+        return Source(path, path.stem, named=named)
+
+
+def _is_store(path: Path) -> bool:
+    """An unfinished store has no manifest, but must still be known, to be refused."""
+    return os.path.isdir(path) and (
+        path.name == STORE_NAME or all(os.path.exists(path / name) for name in (STORE_MANIFEST, ".zgroup"))
+    )
+
+
+def _companions(path: Path) -> list[Path]:
+    """The data files of a MIRAX or Hamamatsu slide, whose own file is only an index."""
+    suffix = path.suffix.lower()
+    try:
+        if suffix == ".mrxs":
+            return sorted(path.with_suffix("").iterdir())
+        if suffix in (".vms", ".vmu"):
+            values = (line.partition("=")[2].strip() for line in path.read_text("utf-8", "replace").splitlines())
+            return [path.parent / value for value in values if value.lower().endswith((".jpg", ".ngr", ".opt"))]
+    except OSError:
+        pass  # opening the slide says what is wrong
+    return []

@@ -1,0 +1,113 @@
+"""The content of `summary.json`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, PlainValidator
+
+from wsi_engine.options import Fusion, StainMethod
+
+SUMMARY_FILE = "summary.json"
+NOTICE = "For research only. Not a diagnosis."
+Status = Literal["ok", "no_tissue", "incomplete", "failed", "skipped"]
+Scope = Literal["slide", "image", "roi"]
+Text = Annotated[str, PlainValidator(str)]
+"""May hold a file name that is not valid Unicode, which pydantic's own `str` refuses."""
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class RegionSummary(_Record):
+    id: int
+    label: str
+    counts: bool
+    """Whether it passes the card's least area and confidence, and so may decide the slide's label."""
+    area_mm2: float
+    confidence: float
+    probabilities: dict[str, float]
+    votes: dict[Fusion, str]
+    tile_counts: dict[str, int]
+    bounds_px: tuple[float, float, float, float]
+    """Left, top, right and bottom in level-0 pixels from the slide's bounds, as QuPath counts."""
+
+
+class Quality(_Record):
+    tissue_mm2: float
+    ink_share: float
+    unreadable_share: float
+    looks_like_he: bool | None
+    findings: tuple[str, ...]
+
+
+class ModelSummary(_Record):
+    name: str
+    sha256: str
+    mpp: float
+    tile_px: tuple[int, int]
+    classes: tuple[str, ...]
+    lesion_classes: tuple[str, ...]
+    carcinoma_classes: tuple[str, ...]
+    licence: str
+
+
+class Settings(_Record):
+    mpp: float | None
+    overlap: float
+    stain: StainMethod
+    fusion: Fusion
+    roi: Text | None
+    backend: str
+    """The one that ran or, where no tile was scored, the one asked for."""
+
+
+class Geometry(_Record):
+    bounds_px: tuple[int, int, int, int]
+    """Left, top, right and bottom of the scanned part, in level-0 pixels as OpenSlide counts."""
+    mpp_xy: tuple[float, float]
+    mpp_source: str
+    cell_um: tuple[float, float]
+
+
+class Summary(_Record):
+    format_version: Literal[1] = 1
+    slide: Text
+    output: Text
+    status: Status
+    error: Text | None = None
+    label: str | None = None
+    scope: Scope | None = None
+    carcinoma: bool | None = None
+    needs_review: bool = False
+    probabilities: dict[str, float] | None = None
+    votes: dict[Fusion, str] | None = None
+    deciding_region: int | None = None
+    quality: Quality | None = None
+    area_mm2: dict[str, float] = {}
+    regions: tuple[RegionSummary, ...] = ()
+    tiles: int = 0
+    mpp: float | None = None
+    geometry: Geometry | None = None
+    model: ModelSummary
+    settings: Settings
+    versions: dict[str, str] = {}
+    seconds: dict[str, float] = {}
+    key: str = ""
+    """A hash of the slide's files, the model, the settings and the engine's version."""
+    files: dict[str, int] = {}
+    """The size in bytes of each output."""
+    notice: str = NOTICE
+
+    @property
+    def is_whole(self) -> bool:
+        return self.status not in ("failed", "incomplete")
+
+    def to_json(self, indent: int | None = None) -> str:
+        return json.dumps(self.model_dump(), indent=indent, allow_nan=False)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Summary":
+        """May raise any of `wsi_engine.files.UNREADABLE`."""
+        return cls.model_validate(json.loads((folder / SUMMARY_FILE).read_bytes()))
