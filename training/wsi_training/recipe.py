@@ -1,0 +1,100 @@
+"""A recipe: a TOML file that says what to train, on what, and how."""
+
+import tomllib
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, JsonValue, ValidationError, model_validator
+
+from wsi_engine.errors import UsageError, explain
+from wsi_engine.model import Card
+from wsi_training.augment import Augmentation
+from wsi_training.settings import Settings, Share
+
+_HERE = Path(__file__).parent
+PRETRAINED, RANDOM = "pretrained", "random"
+
+
+class NetworkRecipe(Settings):
+    name: Literal["multiscale-cnn", "multilevel"] | None = None
+    """Left out where `weights` names a model, which brings its own network."""
+    backbone: str | None = None
+    """For `multilevel`: a timm name such as `resnet50.a1_in1k`, or `hf-hub:owner/name`."""
+    arguments: dict[str, JsonValue] = {}
+    weights: str | None = None
+    """`pretrained` (the default with a backbone), `random`, a file of the backbone's weights, or a model."""
+    frozen: bool = False
+    """Train only the layers after the backbone."""
+    svm_tiles: int = Field(default=0, ge=0, le=100_000)
+    """Replace the multi-scale CNN's last layer by an SVM, fitted on this many tiles."""
+    half_storage: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.name == "multilevel") != (self.backbone is not None):
+            raise ValueError("a multilevel network needs a backbone, and no other takes one")
+        return self
+
+
+class Source(Settings):
+    labels: str = "."
+    """Class folders or a CSV file, relative to `--data`, else to the recipe."""
+    share: float = Field(default=1, gt=0)
+    """Its weight, against the other sources', in drawing tiles."""
+    balance: Literal["none", "classes", "groups"] = "classes"
+    """`classes` draws each label equally often. `groups` also damps groups that have many images."""
+    hold_out: Share | tuple[str, ...] = 0.2
+    """A share of the groups, or their names: never trained on, and used for the report and the card's figures."""
+    annotations: str | None = None
+    """Makes `labels` the path of one slide, and this the path of its GeoJSON, relative to the recipe."""
+
+
+class Schedule(Settings):
+    epochs: int = Field(ge=1)
+    tiles_per_epoch: int | None = Field(default=None, ge=2)
+    """The default is as many as the images hold without overlap."""
+    batch: int = Field(default=32, ge=2)
+    tiles_at_once: int | None = Field(default=None, ge=2)
+    """Work through a batch in parts of this size, to save memory."""
+    optimiser: Literal["adamw", "adam", "adadelta"] = "adamw"
+    learning_rate: float = Field(default=1e-3, gt=0)
+    decay: Literal["cosine", "none"] = "cosine"
+    """`cosine` begins with a warm-up."""
+    weight_decay: float = Field(default=0, ge=0)
+    label_smoothing: Share = 0
+    clip_gradient: float | None = Field(default=None, gt=0)
+    folds: int | None = Field(default=None, ge=2)
+    """Cross-validate to choose the number of epochs, then fit again on all the folds."""
+    seed: int = Field(default=0, ge=0, lt=2**32)
+
+
+class Recipe(Settings):
+    card: Card
+    network: NetworkRecipe
+    data: tuple[Source, ...] = Field(default=(Source(),), min_length=1)
+    augment: Augmentation = Augmentation()
+    fit: Schedule
+
+    def overridden(self, weights: str | None, epochs: int | None) -> Self:
+        network = self.network.model_copy(update={"weights": weights or self.network.weights})
+        fit = self.fit.model_copy(update={"epochs": epochs or self.fit.epochs})
+        return self.model_copy(update={"network": network, "fit": fit})
+
+
+def bundled_recipes() -> dict[str, Path]:
+    """A wheel holds them inside the package, and a checkout beside it."""
+    return {path.stem: path for folder in (_HERE.parent, _HERE) for path in sorted(folder.glob("recipes/*.toml"))}
+
+
+def load_recipe(name: str | Path) -> tuple[Recipe, Path]:
+    """Read a recipe by its path or, for one of ours, its name. Also gives the folder that its paths start from."""
+    known = bundled_recipes()
+    path = known.get(str(name), Path(name).expanduser()).resolve()
+    try:
+        return Recipe.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig"))), path.parent
+    except OSError as error:
+        raise UsageError(
+            f"{name}: {explain(error)}. Give a recipe's TOML file, or one of: {', '.join(known)}."
+        ) from error
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, ValidationError) as error:
+        raise UsageError(f"{path}: {explain(error)}. Mend the recipe; docs/training.md lists its keys.") from error

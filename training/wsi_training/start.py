@@ -1,0 +1,116 @@
+"""The network that training starts from. This is the only place that fetches weights."""
+
+import copy
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from wsi_engine.errors import UsageError, explain
+from wsi_engine.model import CARD_FILE, Card, NetworkSpec, bundled_names, load_model
+from wsi_engine.model.networks import Network, build_network, load_network
+from wsi_engine.model.networks.multiscale import MultiscaleCnn
+from wsi_training.recipe import PRETRAINED, RANDOM, NetworkRecipe
+
+_OTHER_WEIGHTS = "Give a file of its weights with --weights, or ask for --weights random."
+
+
+def start_network(recipe: NetworkRecipe, card: Card) -> Network:
+    """Weights are random only if the recipe says so, or for the multi-scale CNN, which has no others."""
+    weights = recipe.weights or (PRETRAINED if recipe.backbone else RANDOM)
+    try:
+        if weights in bundled_names() or (Path(weights) / CARD_FILE).is_file():
+            network = _from_model(weights, card)
+        elif recipe.backbone:
+            network = _multilevel(recipe, recipe.backbone, weights, len(card.classes))
+        elif recipe.name and weights == RANDOM:
+            arguments = {**recipe.arguments, "classes": len(card.classes)}
+            network = build_network(NetworkSpec(name=recipe.name, arguments=arguments))
+        else:
+            raise UsageError(f"{weights}: no such model. Give --weights a model folder or a bundled model's name.")
+        with torch.no_grad():
+            network.eval()(torch.zeros(1, card.tile_height_px, card.tile_width_px, 3, dtype=torch.uint8))
+    except UsageError:
+        raise
+    except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"Cannot build the network for tiles of {card.tile_width_px} x {card.tile_height_px} px: "
+            f"{explain(error)[:300]}. Mend the recipe's [network] or its tile size."
+        ) from error
+    if recipe.svm_tiles and type(network) is not MultiscaleCnn:
+        raise UsageError("An SVM can follow only the multi-scale CNN. Remove `svm_tiles` from the recipe.")
+    if recipe.frozen:
+        backbone_of(network).requires_grad_(False)
+    return network
+
+
+def backbone_of(network: Network) -> torch.nn.Module:
+    return network.get_submodule("convolutions" if isinstance(network, MultiscaleCnn) else "backbone")
+
+
+def _from_model(name: str, card: Card) -> Network:
+    model = load_model(name)
+    if model.card.classes != card.classes:
+        raise UsageError(f"{name}: its classes are {', '.join(model.card.classes)}. Give the recipe's card the same.")
+    return load_network(model).requires_grad_(True)
+
+
+def _multilevel(recipe: NetworkRecipe, backbone: str, weights: str, classes: int) -> Network:
+    from wsi_engine.model.networks.timm_based import Multilevel, MultilevelArguments, create_backbone
+
+    architecture, options, config = _look_up(backbone)
+    known = {"architecture": architecture, "options": options, "mean": config["mean"], "std": config["std"]}
+    arguments = MultilevelArguments.model_validate({**known, **recipe.arguments, "classes": classes})
+    if weights == RANDOM:
+        return Multilevel(arguments)
+    if weights != PRETRAINED:
+        config = {**config, "state_dict": _read_weights(Path(weights).expanduser()), "custom_load": False}
+    fault = f"{backbone}: its pretrained weights cannot be had"
+    if weights != PRETRAINED:
+        fault = f"{weights}: does not fit {backbone}"
+    try:
+        first, second = (create_backbone(arguments, copy.deepcopy(config)) for _ in range(2))
+    except (OSError, RuntimeError, KeyError) as error:
+        raise UsageError(f"{fault} ({explain(error)[:200]}). {_OTHER_WEIGHTS}") from error
+    # timm passes over missing weights in silence. Those are the ones in which two copies differ.
+    for (name, one), other in zip(first.named_parameters(), second.parameters(), strict=True):
+        if not torch.equal(one, other):
+            raise UsageError(f"{fault} (there is no {name}). {_OTHER_WEIGHTS}")
+    return Multilevel(arguments, first)
+
+
+def _look_up(backbone: str) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    """A name's architecture, the options that shape it, and where its weights are."""
+    import timm
+
+    source, name = timm.models.parse_model_name(backbone)
+    if source == "hf-hub":
+        try:
+            config, architecture, options = timm.models.load_model_config_from_hf(name)
+        except (OSError, KeyError, ValueError) as error:
+            raise UsageError(
+                f"{backbone}: cannot be had as a timm model ({explain(error)[:200]}). Check the name, the network "
+                "and, for a gated model, HF_TOKEN; or name its architecture and give --weights a file."
+            ) from error
+        options.pop("num_classes", None)
+        return architecture, options, config
+    if source or not timm.is_model(name):
+        raise UsageError(f"{backbone}: timm has no such architecture. `timm.list_models()` gives their names.")
+    return name.partition(".")[0], {}, timm.get_pretrained_cfg(name).to_dict()
+
+
+def _read_weights(path: Path) -> dict[str, torch.Tensor]:
+    import safetensors.torch
+
+    try:
+        if path.suffix == ".safetensors":
+            return safetensors.torch.load_file(path)
+        weights = torch.load(path, map_location="cpu", weights_only=True)
+        return dict(weights.get("state_dict", weights))
+    except OSError as error:
+        raise UsageError(
+            f"{path}: {explain(error)}. Give --weights a file, a model, {PRETRAINED} or {RANDOM}."
+        ) from error
+    except (AttributeError, EOFError, RuntimeError, pickle.UnpicklingError, safetensors.SafetensorError) as error:
+        raise UsageError(f"{path}: holds no plain tensors. Save the state dict as .safetensors.") from error

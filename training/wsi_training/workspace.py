@@ -1,0 +1,58 @@
+"""The output folder of a training run, and the checkpoints in it."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from wsi_engine.errors import UsageError, explain
+from wsi_engine.files import write_text
+from wsi_engine.model import CARD_FILE, GRAPH_FILE
+from wsi_training.dataset import Dataset
+from wsi_training.recipe import Recipe
+
+_SHAPES_TRAINING = {"tile_width_px", "tile_height_px", "mpp", "classes", "lesion_classes", "carcinoma_classes", "stain"}
+
+
+@contextmanager
+def open_checkpoints(output: Path, recipe: Recipe, datasets: Sequence[Dataset], restart: bool) -> Iterator[Path]:
+    """Yield the folder of checkpoints, having made sure that it, and any model beside it, are this very run's."""
+    folder, key = output / "checkpoints", _key(recipe, datasets)
+    key_file = folder / "key"
+    try:
+        lock = FileLock(output / ".training.lock").acquire(blocking=False)
+    except Timeout as error:
+        raise UsageError(f"{output}: another training run is writing there. Give another folder with -o.") from error
+    except OSError as error:
+        raise UsageError(f"{output}: {explain(error)}. Give a folder that you can write to with -o.") from error
+    with lock:
+        if folder.exists() and not key_file.exists() and any(folder.iterdir()):
+            raise UsageError(f"{folder}: was not written by wsi-engine. Give another folder with -o.")
+        if restart and folder.exists():
+            shutil.rmtree(folder)
+        taken = any((output / name).exists() for name in (CARD_FILE, GRAPH_FILE)) or any(folder.glob("*.pt"))
+        if taken and not restart and not (key_file.exists() and key_file.read_bytes() == key.encode()):
+            raise UsageError(
+                f"{output}: holds a model or checkpoints from another recipe or other data. "
+                "Give another folder with -o, or --restart to replace them."
+            )
+        folder.mkdir(exist_ok=True)
+        write_text(key_file, key)
+        yield folder
+
+
+def _key(recipe: Recipe, datasets: Sequence[Dataset]) -> str:
+    """Changes with all that shapes the weights. The card's words and limits may be edited without training again."""
+    settings = recipe.model_dump(mode="json", exclude={"card": True, "network": {"svm_tiles", "half_storage"}})
+    examples = [
+        (each.path.name, each.label, each.mpp, each.has_group and each.group, each.path.stat().st_size)
+        + ((hashlib.sha256(each.annotations.read_bytes()).hexdigest(),) if each.annotations else ())
+        for dataset in datasets
+        for each in dataset.training
+    ]
+    card = recipe.card.model_dump(mode="json", include=_SHAPES_TRAINING)
+    return hashlib.sha256(json.dumps([settings, card, examples], sort_keys=True).encode()).hexdigest()
