@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wsi_engine.errors import UsageError
+from wsi_engine.slide.sources import find_sources
 from wsi_engine.tables import Row, read_table
 
 CARCINOMA = "carcinoma"
@@ -63,10 +64,12 @@ def read_labels(source: Path, classes: Sequence[str], carcinoma_classes: Sequenc
 
 def _from_folders(root: Path, vocabulary: Vocabulary) -> list[Example]:
     examples, unknown = [], set()
-    for path in _files_under(root.absolute()):
-        folder, *below = path.relative_to(root.absolute()).parts
+    for source in find_sources([root]):
+        folder, *below = parts = source.path.relative_to(root.resolve()).parts or (root.name,)
+        if source.path.suffix.lower() in _NOT_IMAGES or any(part.startswith(".") for part in parts):
+            continue
         if label := below and vocabulary.find(folder):
-            examples.append(Example(path, label, vocabulary.meanings[label], group=str(path)))
+            examples.append(Example(source.path, label, vocabulary.meanings[label], group=str(source.path)))
         else:
             unknown.add(repr(folder))
     if unknown or not examples:
@@ -76,23 +79,6 @@ def _from_folders(root: Path, vocabulary: Vocabulary) -> list[Example]:
             "or give a CSV of path,label."
         )
     return examples
-
-
-def _files_under(root: Path) -> list[Path]:
-    """Every file but hidden ones and notes, through linked folders too, each of which is entered once."""
-    files, entered = [], set()
-    for folder, subfolders, names in os.walk(root, onerror=_refuse_folder, followlinks=True):
-        if (real := Path(folder).resolve()) in entered:
-            subfolders.clear()
-            continue
-        entered.add(real)
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__MACOSX")))
-        files += [Path(folder, name) for name in sorted(names) if not name.startswith(".")]
-    return [path for path in files if path.suffix.lower() not in _NOT_IMAGES]
-
-
-def _refuse_folder(error: OSError) -> None:
-    raise UsageError(f"{error.filename}: {error.strerror}. Make the folder readable, or move it away.") from error
 
 
 def _from_table(file: Path, vocabulary: Vocabulary) -> list[Example]:

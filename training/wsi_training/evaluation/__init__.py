@@ -1,0 +1,1 @@
+"""Measuring a model on labelled images by running the engine, and reporting the result."""

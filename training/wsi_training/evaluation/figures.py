@@ -1,0 +1,96 @@
+"""The report's pictures, as data URIs. Users' names stay out of them: the page shows those, as plain text."""
+
+import base64
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
+from PIL import Image
+from sklearn.manifold import TSNE
+
+from wsi_engine.arrays import Floats, Pixels
+
+MAX_MAPS = 32
+_MAP_PX = 160
+
+
+def roc_plot(curves: Sequence[tuple[list[float], list[float]]], colours: Sequence[str]) -> str:
+    axes = _unit_axes("1 - specificity", "Sensitivity")
+    axes.plot([0, 1], [0, 1], color="#bbb", linewidth=0.8, linestyle="--")
+    for curve, colour in zip(curves, colours, strict=True):
+        axes.plot(*curve, color=colour)
+    return _svg(axes)
+
+
+def precision_recall_plot(curves: Sequence[tuple[list[float], list[float]]], colours: Sequence[str]) -> str:
+    axes = _unit_axes("Sensitivity", "Precision")
+    for curve, colour in zip(curves, colours, strict=True):
+        axes.plot(*curve, color=colour, drawstyle="steps-post")
+    return _svg(axes)
+
+
+def line_plot(steps: ArrayLike, series: Sequence[ArrayLike], colours: Sequence[str]) -> str:
+    """Lines that pass over the steps at which a series is NaN."""
+    axes = _axes(4.6, 3)
+    axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+    for values, colour in zip(series, colours, strict=True):
+        points = np.array([steps, values], dtype=float)
+        x, y = points[:, np.isfinite(points[1])]
+        axes.plot(x, y, color=colour, marker="." if len(x) <= 30 else None)
+    return _svg(axes)
+
+
+def tsne_plot(features: Floats, colours: Sequence[str]) -> str:
+    """Rows of features laid out in a plane, a colour for each."""
+    perplexity = min(30, (len(features) - 1) / 3)
+    points = TSNE(perplexity=perplexity, init="random", random_state=0).fit_transform(features)
+    axes = _axes(5, 4.4)
+    axes.scatter(*points.T, c=list(colours), s=14, linewidths=0, alpha=0.8)
+    axes.set_axis_off()
+    return _svg(axes)
+
+
+def picture(image: Pixels, longest_px: int) -> str:
+    small = Image.fromarray(image)
+    small.thumbnail((longest_px, longest_px))
+    buffer = io.BytesIO()
+    small.save(buffer, "JPEG", quality=88)
+    return _data_uri("image/jpeg", buffer)
+
+
+def activation_pictures(maps: Floats) -> list[str]:
+    """The first channels of C x H x W activations, each stretched over its own range."""
+    pictures = []
+    for channel in np.nan_to_num(maps[:MAX_MAPS].astype(np.float64)):
+        low, high = np.percentile(channel, [0.5, 99.5])
+        shares = np.clip((channel - low) / max(high - low, 1e-12), 0, 1)
+        pictures.append(picture((255 * shares).astype(np.uint8), _MAP_PX))
+    return pictures
+
+
+def _axes(width_in: float, height_in: float) -> Axes:
+    axes = Figure(figsize=(width_in, height_in), layout="constrained").add_subplot()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="#eee")
+    return axes
+
+
+def _unit_axes(x_name: str, y_name: str) -> Axes:
+    axes = _axes(3.3, 3.2)
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), xlabel=x_name, ylabel=y_name)
+    return axes
+
+
+def _svg(axes: Axes) -> str:
+    figure, buffer = axes.figure, io.BytesIO()
+    assert isinstance(figure, Figure)
+    figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return _data_uri("image/svg+xml", buffer)
+
+
+def _data_uri(media_type: str, buffer: io.BytesIO) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -1,0 +1,141 @@
+"""Running the engine on labelled examples, exactly as `wsi-engine run` would, but writing nothing."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+import shapely
+
+from wsi_engine.analysis import Analysis
+from wsi_engine.errors import UsageError
+from wsi_engine.options import Fusion, Options
+from wsi_engine.outputs.colours import class_colours, to_hex
+from wsi_engine.pipeline.batch import _in_lanes as in_lanes
+from wsi_engine.pipeline.engine import Engine
+from wsi_engine.pipeline.publishing import as_ours
+from wsi_engine.pipeline.stages import Stages
+from wsi_engine.regions import judge_image, judge_slide
+from wsi_engine.slide.sources import Source, find_sources
+from wsi_engine.version import __version__
+from wsi_training.evaluation.judge import Outcome, judge
+from wsi_training.evaluation.results import Evaluation, ImageResult, Settings
+from wsi_training.labels import Example
+from wsi_training.outlines import labelled_areas
+from wsi_training.progress import stage
+
+Areas = dict[str, shapely.Geometry]
+
+
+def evaluate_model(model: str | Path, examples: Sequence[Example], options: Options | None = None) -> Evaluation:
+    """Measure a bundled model or a model folder. An example that gets no label is listed, and counted as wrong."""
+    options = replace(options or Options(), model=model)
+    with Engine(options) as engine:
+        card = engine.card
+        by_source = _by_source(examples)
+        areas = {each: labelled_areas(each.annotations, card) for each in examples if each.annotations}
+
+        def work(source: Source) -> Outcome:
+            return _run_one(engine, source, by_source[source], areas.get(by_source[source], {}))
+
+        outcomes = []
+        with stage("Evaluating") as report:
+            for outcome in in_lanes(engine, list(by_source), work, lambda _: None):
+                outcomes.append(outcome)
+                report(len(outcomes), len(examples), "")
+    return Evaluation(
+        engine_version=__version__,
+        model=card.name,
+        model_sha256=engine.model.sha256,
+        training_data=card.training_data,
+        classes=card.classes,
+        colours={name: to_hex(colour) for name, colour in class_colours(card).items()},
+        settings=Settings(stain=card.stain.method, overlap=card.overlap, fusion=options.fusion),
+        caveats=list(_caveats(examples, [outcome.image for outcome in outcomes], card.classes)),
+        results=judge(outcomes, card, options.fusion),
+        images=[outcome.image for outcome in outcomes],
+    )
+
+
+def _by_source(examples: Sequence[Example]) -> dict[Source, Example]:
+    if not examples:
+        raise UsageError("There is nothing to evaluate. Give at least one labelled image.")
+    found: dict[Source, Example] = {}
+    for example in examples:
+        sources = find_sources([example.path])
+        if len(sources) != 1:
+            raise UsageError(f"{example.path}: holds {len(sources)} files, not one slide. Give each image its own row.")
+        if (first := found.setdefault(replace(sources[0], mpp=example.mpp), example)) is not example:
+            raise UsageError(f"{example.path}: is the same slide as {first.path}. List it once.")
+    return found
+
+
+def _run_one(engine: Engine, source: Source, example: Example, areas: Areas) -> Outcome:
+    image = ImageResult(
+        path=str(example.path),
+        group=example.group,
+        truth=example.label,
+        status="failed",
+        correct=False if example.label else None,
+    )
+    no_tiles = np.empty((0, len(engine.card.classes)), np.float32)
+    try:
+        with Stages(engine, source) as stages:
+            analysis = stages.analyse(close_ups=False)
+    except UsageError:
+        raise
+    except Exception as error:  # noqa: BLE001 (an image fails alone, as in a run)
+        return Outcome(image.model_copy(update={"error": str(as_ours(source, error))}), [], no_tiles)
+    summary, heatmap, card = analysis.summary, analysis.heatmap, analysis.card
+    if summary.status != "ok":
+        return Outcome(image.model_copy(update={"status": summary.status, "error": summary.error}), [], no_tiles)
+    # A summary's own votes are those of one region. Under another rule, another region may decide the slide.
+    decide = judge_image if summary.scope == "image" else judge_slide
+    truths = _tile_truths(analysis, example, areas)
+    known = [index for index, truth in enumerate(truths) if truth]
+    answer = {
+        "status": "ok",
+        "label": summary.label,
+        "correct": summary.label in example.classes if example.label else None,
+        "votes": {rule: card.classes[decide(heatmap, card, rule).label] for rule in get_args(Fusion)},
+        "probabilities": summary.probabilities,
+        "tiles_judged": len(known),
+    }
+    return Outcome(image.model_copy(update=answer), list(filter(None, truths)), heatmap.probabilities[known])
+
+
+def _tile_truths(analysis: Analysis, example: Example, areas: Areas) -> list[str | None]:
+    """A field's tiles take its label, as in the papers. A whole slide's label says too little of any one tile."""
+    heatmap = analysis.heatmap
+    truths: list[str | None] = [example.label if analysis.summary.scope == "image" else None] * len(heatmap.tiles)
+    bounds, boxes = heatmap.grid.frame.bounds, heatmap.grid.slide_boxes(heatmap.tiles)
+    tiles = shapely.box(*np.minimum(boxes, [bounds.width, bounds.height] * 2).T)
+    for label, area in areas.items():
+        parts = shapely.get_parts(area)
+        tile, part = shapely.STRtree(parts).query(tiles)
+        covered = np.bincount(tile, shapely.area(shapely.intersection(tiles[tile], parts[part])), len(tiles))
+        for index in np.flatnonzero(covered > shapely.area(tiles) / 2):
+            truths[index] = label
+    return truths
+
+
+def _caveats(examples: Sequence[Example], images: Sequence[ImageResult], classes: Sequence[str]) -> Iterator[str]:
+    if statuses := Counter(image.status for image in images if image.status != "ok"):
+        causes = ", ".join(f"{count} {status.replace('_', ' ')}" for status, count in statuses.items())
+        yield (
+            f"{statuses.total()} of {len(images)} images got no answer ({causes}). Those with a label count as wrong "
+            "in the image figures. None is in the curves or the tile figures."
+        )
+    if unused := sum(image.status == "ok" and not image.truth and not image.tiles_judged for image in images):
+        yield f"{unused} annotated slides add nothing: none of their tiles lies mostly inside an annotation."
+    if ungrouped := sum(not example.has_group for example in examples):
+        yield (
+            f"{ungrouped} of {len(examples)} images have no group and are taken as independent. "
+            "If some share a patient, the intervals are too narrow."
+        )
+    counts = Counter(image.truth for image in images)
+    present = [name for name in classes if counts[name]]
+    if 0 < len(present) < len(classes):
+        yield f"Only {', '.join(present)} occur among the images' classes, so balanced accuracy is over those alone."
