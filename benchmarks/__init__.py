@@ -1,0 +1,1 @@
+"""Speed and accuracy measurements. `make bench` runs the table; nothing here is a test."""
