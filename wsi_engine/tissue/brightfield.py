@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from wsi_engine.arrays import Mask, Pixels
-from wsi_engine.tissue.clues import BROWN, GREEN, RED, H_AND_E, Colours
+from wsi_engine.tissue.clues import BLUE, BROWN, GREEN, Colours
 from wsi_engine.tissue.shapes import Plane, closed, crowded, grown, minus, opened, within
 
 MOST_SAMPLES = 500_000
@@ -45,9 +45,11 @@ def _grey_problem(grey: Plane, seen: Plane) -> str | None:
 
 
 def _colour_problem(colours: Colours, seen: Plane) -> str | None:
-    shown = within(colours.value, 11) & seen  # Black margins say nothing either way.
+    margins = within(colours.value, 0, 10) | opened(within(colours.value, 0, DARK) & within(colours.chroma, 0, 3), 5)
+    shown = seen & ~margins  # Black margins say nothing either way.
     bright = within(colours.value - colours.chroma, 100)
     stained = colours.hued((215, BROWN[1])) & within(colours.value, DARK) & ~colours.saturated(0.88)
+    stained &= ~(colours.hued(BLUE) & colours.saturated(0.7))  # DAPI is a purer blue than haematoxylin.
     if _share(bright | stained, shown) < 0.3:
         return DARK_FIELD
     # Margins and pen are solid; the dark of a dark field runs between the cells.

@@ -20,7 +20,6 @@ FAINTEST_STAIN = 10
 
 # Hues in degrees, each from its first value upwards and through 360 to its second.
 H_AND_E = (250, 345)
-RED = (346, 12)
 BROWN = (13, 50)
 GREEN = (70, 200)
 BLUE = (201, 249)
@@ -92,7 +91,7 @@ def _block_clues(block: Pixels, glass: Glass, mpp: float) -> Plane:
     white = min(glass.rgb)
     colours = Colours.of(cast(Pixels, cv2.transform(block, np.diag(white / np.array(glass.rgb)))))
     green, value, chroma = colours.green, colours.value, colours.chroma
-    h_and_e, red, blue, brown = (colours.hued(hues) for hues in (H_AND_E, RED, BLUE, BROWN))
+    h_and_e, blue, brown = (colours.hued(hues) for hues in (H_AND_E, BLUE, BROWN))
     # Glass of a second shade gains a colour from that correction, so a strong colour must have been there before it.
     r, g, b = cast(tuple[Plane, ...], cv2.split(block))
     sure_chroma = np.minimum(chroma, np.maximum(np.maximum(r, g), b) - np.minimum(np.minimum(r, g), b))
@@ -100,22 +99,31 @@ def _block_clues(block: Pixels, glass: Glass, mpp: float) -> Plane:
     tinted = within(chroma, max(FAINTEST_STAIN, 5 * glass.noise))
 
     # A closing and a median both keep steps and slopes: the edge of a stroke, a seam and a vignette have no grain.
-    detail = within(minus(closed(green, 5), green), max(FAINTEST_DETAIL, 5 * glass.noise))
+    # Compression rings beside dark things, in proportion to their darkness.
+    ringing = minus(green, ~grown(~green, 9)) // 16
+    detail = within(minus(minus(closed(green, 5), green), ringing), max(FAINTEST_DETAIL, 5 * glass.noise))
     residue = cast(Plane, cv2.absdiff(green, cv2.medianBlur(green, 3)))
     smooth = ~within(mean(within(residue, max(3, 2.5 * glass.noise)), 7), 255 * 0.2)
 
-    black = within(value, 0, 0.33 * white) & within(chroma, 0, 22)
-    foreign = colours.hued(GREEN) & vivid & colours.saturated(0.3)
-    foreign |= colours.hued((201, 241)) & colours.saturated(0.62) & vivid
-    painted = (within(sure_chroma, 55) & ~h_and_e) | (within(value, 0, 0.6 * white) & within(chroma, 0, 16))
-    pen = crowded(black | foreign, 3, 0.3) | crowded(painted & smooth, 7, 0.4)
+    # Colours that no stain has: black, green and a pure blue.
+    foreign = within(value, 0, 0.33 * white) & within(chroma, 0, 22)
+    foreign |= colours.hued(GREEN) & vivid & colours.saturated(0.3)
+    foreign |= colours.hued((201, 243)) & colours.saturated(0.75) & vivid
+    # Real strokes are streaky, but less so than blood or nuclei of so deep a colour.
+    deep = (colours.hued((201, 241)) | colours.hued((348, 8))) & colours.saturated(0.5) & vivid
+    streaky = deep & ~within(mean(within(residue, 8), 11), 255 * 0.22)
+    # Any other colour but that of H&E, and dark grey, is pen where it is smooth.
+    painted = (within(sure_chroma, 55) | vivid & within(green, 0, 0.84 * white)) & ~h_and_e
+    painted |= within(value, 0, 0.66 * white) & within(chroma, 0, 16)
+    pen = crowded(foreign, 3, 0.3) | crowded(np.maximum(painted & smooth, streaky), 7, 0.4)
 
     depth = minus(closed(value, 15), value)
     dirt = within(depth, 30) & within(minus(depth // 3, chroma), 1) & ~(tinted & colours.hued((201, 335)))
     # IHC and washed-out scans have colourless nuclei, but all around: dirt stands out on glass or on eosin.
     drab = within(green, 0, 0.92 * white) & ~(tinted & h_and_e)
     dirt &= ~grown(within(mean(drab, 25), 255 * 0.5), 7)
-    stain = ((h_and_e & vivid) | (detail & tinted & (h_and_e | blue | brown))) & ~dirt
+    dirt &= grown(dirt & within(value, 0, 0.62 * white), 5) | ~within(mean(detail, 25), 255 * 0.3)
+    stain = ((h_and_e & vivid) | (detail & tinted & (h_and_e | (blue | brown) & ~smooth))) & ~dirt
 
     clues = np.zeros_like(green)
     for clue, plane in (
@@ -123,9 +131,9 @@ def _block_clues(block: Pixels, glass: Glass, mpp: float) -> Plane:
         (Clue.STAIN, stain),
         (Clue.PEN, pen),
         (Clue.DIRT, crowded(dirt, 3, 0.3)),
-        (Clue.REDDISH, colours.hued((335, 20)) & vivid),
-        (Clue.BLUISH, colours.hued((170, 262)) & vivid),
-        (Clue.DUSKY, within(value, 0, 0.65 * white) & within(chroma, 0, GLASS_CHROMA)),
+        (Clue.REDDISH, colours.hued((342, 20)) & vivid),
+        (Clue.BLUISH, colours.hued((170, 247)) & vivid),
+        (Clue.DUSKY, within(value, 0, 0.55 * white) & within(chroma, 0, 36)),
         (Clue.BLACK, within(value, 0, 10)),
     ):
         clues |= plane & np.uint8(clue)

@@ -13,6 +13,7 @@ GLASS_CHROMA = 40
 GLASS_PINK = 20
 """The most that its green lies under the mean of its red and blue. Stain does the same, so this limit is tighter."""
 DARKEST_GLASS = 90
+DARKEST_GLIMPSE = 150
 MOST_NOISE = 5
 FILL_WHITE = 254
 """From here up, a pixel is more likely a scanner's fill than a picture of glass."""
@@ -30,26 +31,42 @@ def find_glass(overview: Pixels, scanned: Mask | None) -> Glass:
     """Measure the glass on a lattice of small patches: those that are flat, bright and nearly colourless."""
     patches = _patches(overview, scanned)
     colours = patches.mean(axis=(1, 2))
-    red, green, blue = colours.T
     fill = colours.min(axis=1) >= FILL_WHITE
-    pale = (np.ptp(colours, axis=1) <= GLASS_CHROMA) & ((red + blue) / 2 - green <= GLASS_PINK)
-    pale &= (colours.min(axis=1) >= DARKEST_GLASS) & ~fill
-    otherwise = Glass((255, 255, 255)) if fill.any() else Glass()
+    pale, green = _could_be_glass(colours) & ~fill, colours[:, 1]
     if not pale.any():
-        return otherwise
-
+        return _glimpsed(patches)
     noise = _noise(patches[pale, :, :, 1])
     bare = pale & (patches[..., 1].std(axis=(1, 2)) <= max(1.5, 1.5 * noise))
-    if bare.sum() < max(1, 0.005 * len(patches) if not fill.any() else 0.05 * (~fill).sum()):
-        return otherwise
+    share = bare.sum() / (~fill).sum()
+    if share < (0.05 if fill.mean() > 0.2 else 0.005):
+        return _glimpsed(patches)
     # Smooth pale tissue passes for glass so far, but it is scarce and something else in the image is brighter.
-    brightness = np.median(green[bare])
-    if bare.sum() < 0.2 * (~fill).sum() and brightness < np.percentile(green[~fill], 90) - 5:
-        return otherwise
+    if share < 0.2 and np.median(green[bare]) < np.percentile(green[~fill], 90) - 5:
+        return _glimpsed(patches)
     # One real shade, and not a blend of two.
     shade = bare & (np.abs(green - np.percentile(green[bare], 60, method="nearest")) <= 4)
-    r, g, b = (round(float(level)) for level in np.median(colours[shade], axis=0))
-    return Glass((r, g, b), noise)
+    rgb = _median(colours[shade])
+    return Glass(rgb, noise * 1.7 if rgb[1] + 2 * noise > 255 else noise)  # Clipping at white hides half the noise.
+
+
+def _glimpsed(patches: Floats) -> Glass:
+    """With no stretch of glass in view, the brightest pixels show it through lumina and fat, if unstained."""
+    pixels = patches.reshape(-1, 3)
+    if not len(pixels):
+        return Glass()
+    rgb = _median(pixels[pixels[:, 1] >= np.percentile(pixels[:, 1], 99)])
+    return Glass(rgb) if min(rgb) >= DARKEST_GLIMPSE and _could_be_glass(np.array([rgb], np.float32))[0] else Glass()
+
+
+def _could_be_glass(colours: Floats) -> Mask:
+    red, green, blue = colours.T
+    untinted = (np.ptp(colours, axis=1) <= GLASS_CHROMA) & ((red + blue) / 2 - green <= GLASS_PINK)
+    return np.asarray(untinted & (colours.min(axis=1) >= DARKEST_GLASS))
+
+
+def _median(colours: Floats) -> Rgb:
+    red, green, blue = (round(float(level)) for level in np.median(colours, axis=0))
+    return red, green, blue
 
 
 def _patches(overview: Pixels, scanned: Mask | None) -> Floats:
@@ -59,12 +76,12 @@ def _patches(overview: Pixels, scanned: Mask | None) -> Floats:
         side = min(PATCH_PX, length)
         starts = np.arange(0, length - side + 1, side)
         if scanned is not None:
-            starts = starts[scanned.any(axis=1 - axis)[starts]]
+            starts = starts[scanned.max(axis=1 - axis)[starts]]
         lines.append(starts[:: len(starts) // MOST_PATCHES_A_SIDE + 1, None] + np.arange(side))
     ys, xs = lines[0][:, None, :, None], lines[1][None, :, None, :]
     patches = overview[ys, xs]
     whole = np.ones(patches.shape[:2], bool) if scanned is None else scanned[ys, xs].all(axis=(2, 3))
-    return patches[whole].astype(np.float32)
+    return np.asarray(patches[whole], np.float32)
 
 
 def _noise(patches: Floats) -> float:

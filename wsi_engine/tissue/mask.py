@@ -8,7 +8,20 @@ import numpy as np
 from wsi_engine.arrays import Mask, Pixels, Rgb
 from wsi_engine.tissue.clues import Clue, find_clues, having
 from wsi_engine.tissue.glass import find_glass
-from wsi_engine.tissue.shapes import Plane, closed, crowded, distance_px, grown, opened, span_px, touching
+from wsi_engine.tissue.ink import black_margins, find_pen
+from wsi_engine.tissue.shapes import (
+    Plane,
+    closed,
+    crowded,
+    distance_px,
+    grown,
+    mean,
+    minus,
+    opened,
+    span_px,
+    touching,
+    within,
+)
 
 MASK_MPP = 8.0
 """The scale of overview, in um a pixel, that the mask is made for: about one nucleus a pixel."""
@@ -18,8 +31,6 @@ LEAST_STAIN_UM2 = 800
 """A piece with less stain than this in one place, about ten nuclei, is debris..."""
 LEAST_UNSTAINED_UM = 300
 """...unless it is this wide, as a piece of pure fat is."""
-PEN_RIM_PX = 2
-WIDEST_PEN_UM = 1500
 
 
 @dataclass(frozen=True)
@@ -42,58 +53,36 @@ def find_tissue(overview: Pixels, mpp: float, scanned: Mask | None = None) -> Ti
     clues = find_clues(overview, glass, mpp)
     if scanned is not None:
         clues *= scanned
-    mask, ink, inked = (np.zeros(clues.shape, bool) for _ in range(3))
-    for window in _windows(clues, span_px(LEAST_UNSTAINED_UM, mpp)):
-        part = clues[window]
-        absent = _black_margins(part)
-        if scanned is not None:
-            absent[~scanned[window]] = 255
-        pen = _pen(part, mpp)
-        marks = (pen | having(part, Clue.DIRT)) & ~absent
-        tissue = _tissue(part, grown(marks, 3) | absent, mpp) & ~(marks | absent)
-        del pen, absent
-        mask[window], ink[window] = tissue, marks
-        if marks.any() and tissue.any():
-            # Ink hides what is under it, so it counts as whichever is nearer: tissue or glass.
-            inked[window] = marks & (distance_px(~tissue) <= distance_px(tissue | marks))
+    box = _box(clues, _unstained_px(mpp))
+    found = _regions(overview[box], clues[box], None if scanned is None else scanned[box], mpp)
+    mask, ink, inked = (np.zeros(clues.shape, bool) for _ in found)
+    mask[box], ink[box], inked[box] = found
     return Tissue(mask, ink, inked, glass.rgb)
 
 
-def _windows(clues: Plane, margin_px: int) -> list[tuple[slice, slice]]:
-    """The box around every clue, with a margin; none on blank glass."""
+def _unstained_px(mpp: float) -> int:
+    # On a coarse overview a few specks of dust would span the length.
+    return max(21, span_px(LEAST_UNSTAINED_UM, mpp))
+
+
+def _box(clues: Plane, margin_px: int) -> tuple[slice, slice]:
+    """The box around every clue, with a margin: the glass outside it costs nothing more."""
     x, y, width, height = cv2.boundingRect(clues)
-    if not width:
-        return []
-    return [np.s_[max(0, y - margin_px) : y + height + margin_px, max(0, x - margin_px) : x + width + margin_px]]
+    return slice(max(0, y - margin_px), y + height + margin_px), slice(max(0, x - margin_px), x + width + margin_px)
 
 
-def _black_margins(clues: Plane) -> Plane:
-    """Black that runs along most of a side of the image. It is unscanned canvas, and so not ink."""
-    black, sides = having(clues, Clue.BLACK), np.zeros_like(clues)
-    for side in (np.s_[0], np.s_[-1], np.s_[:, 0], np.s_[:, -1]):
-        if black[side].mean() >= 127:
-            sides[side] = 255
-    return grown(touching(black, sides), 2 * PEN_RIM_PX + 3) if sides.any() else sides
-
-
-def _pen(clues: Plane, mpp: float) -> Plane:
-    """Pen with its blurred rim, followed across tissue where it is translucent."""
-    pen = having(clues, Clue.PEN)
-    if not pen.any():
-        return pen
-    for tint in (Clue.REDDISH, Clue.BLUISH, Clue.DUSKY):
-        x, y, width, height = cv2.boundingRect(strokes := having(clues, tint) & pen)
-        if min(width, height) < 5:
-            continue
-        radius_px = min(int(distance_px(strokes).max()), span_px(WIDEST_PEN_UM, mpp) // 2)
-        if radius_px < 3:
-            continue
-        del strokes
-        # Tissue can have the same colour, so only a band about as wide as the stroke itself continues it.
-        band = opened(having(clues, tint), radius_px // 2 * 2 - 1)
-        band &= ~grown(opened(band, 3 * radius_px | 1), 2 * radius_px + 1)
-        pen |= touching(band, opened(having(clues, tint) & pen, 3))
-    return grown(pen, 2 * PEN_RIM_PX + 1)
+def _regions(overview: Pixels, clues: Plane, scanned: Mask | None, mpp: float) -> tuple[Plane, Plane, Plane]:
+    """The tissue, the ink and the inked tissue."""
+    absent = black_margins(clues)
+    if scanned is not None:
+        absent[~scanned] = 255
+    ink = (find_pen(overview, clues, mpp) | having(clues, Clue.DIRT)) & ~absent
+    tissue = _tissue(clues, grown(ink, 3) | absent, mpp) & ~(ink | absent)
+    if not ink.any() or not tissue.any():
+        return tissue, ink, np.zeros_like(ink)
+    # Ink hides what is under it, so it counts as whichever is nearer: tissue or open glass.
+    to_glass = distance_px(closed(np.maximum(tissue, ink), 5))
+    return tissue, ink, ink & within(minus(to_glass, distance_px(~tissue)), 1)
 
 
 def _tissue(clues: Plane, hidden: Plane, mpp: float) -> Plane:
@@ -105,7 +94,11 @@ def _tissue(clues: Plane, hidden: Plane, mpp: float) -> Plane:
     tissue = opened(closed(tissue, gap_px), span_px(FAT_CELL_UM / 2, mpp))
     tissue = closed(tissue | stain, span_px(FAT_CELL_UM / 2, mpp))
     least_px = min(max(LEAST_STAIN_UM2 / mpp**2, 4), clues.size / 4)
-    seeds = crowded(stain, gap_px, least_px / gap_px**2)
+    stain &= ~grown(hidden, 7)  # Compression smears the colour of ink further than its darkness.
+    # A fine line of blue pen is coloured like nuclei, but has no grain around it.
+    stain &= ~grown(having(clues, Clue.BLUISH), 15) | within(mean(having(clues, Clue.DETAIL), 15), 255 * 0.65)
+    side_px = min(gap_px, 2 * max(clues.shape) + 1)
+    seeds = crowded(stain, side_px, least_px / side_px**2)
     del stain
-    seeds |= ~grown(~tissue | hidden, max(21, span_px(LEAST_UNSTAINED_UM, mpp)))
+    seeds |= ~grown(~tissue | hidden, _unstained_px(mpp))
     return touching(tissue, seeds)

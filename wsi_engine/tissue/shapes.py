@@ -17,7 +17,10 @@ def span_px(length_um: float, mpp: float) -> int:
 
 def within(plane: Plane, low: float, high: float = 255) -> Plane:
     """The pixels from `low` to `high`, both included."""
-    return ((plane >= int(low)) & (plane <= int(high))).view(np.uint8) * np.uint8(255)
+    if high >= 255:
+        return cast(Plane, cv2.threshold(plane, int(low) - 1, 255, cv2.THRESH_BINARY)[1])
+    # Values under `low` wrap round to above `high`.
+    return cast(Plane, cv2.threshold(plane - np.uint8(low), int(high) - int(low), 255, cv2.THRESH_BINARY_INV)[1])
 
 
 def minus(first: Plane, second: Plane) -> Plane:
@@ -51,7 +54,8 @@ def mean(plane: Plane, side_px: int) -> Plane:
 
 def crowded(plane: Plane, side_px: int, share: float) -> Plane:
     """The pixels of a set that fills at least `share` of the square around them."""
-    return plane & within(mean(plane, side_px), max(1, 255 * share))
+    shares = cv2.blur(plane, (side_px, side_px), borderType=cv2.BORDER_CONSTANT)
+    return plane & within(cast(Plane, shares), max(1, 255 * share))
 
 
 def distance_px(plane: Plane) -> Plane:
