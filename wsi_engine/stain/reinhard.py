@@ -10,7 +10,7 @@ _LEAST_DEVIATION = 0.01
 
 
 def _convert(rows: Doubles, code: int) -> Doubles:
-    return cv2.cvtColor(rows.astype(np.float32)[None], code)[0].astype(np.float64)
+    return np.asarray(cv2.cvtColor(rows.astype(np.float32)[None], code)[0], np.float64)
 
 
 def measure_lab(rgb: Doubles) -> LabStatistics:

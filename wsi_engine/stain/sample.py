@@ -16,7 +16,7 @@ _BLACK_LEVEL = 12
 def density(values: Pixels, glass_rgb: Rgb) -> Doubles:
     """Optical density: zero on glass, and a sum over the dyes that the light has passed."""
     logarithms = np.log(np.maximum(np.arange(256.0), 1))
-    return logarithms[list(glass_rgb)] - logarithms[values]
+    return np.asarray(logarithms[list(glass_rgb)] - logarithms[values])
 
 
 def stained_pixels(pixels: Pixels, glass_rgb: Rgb, min_density: float) -> Pixels:
@@ -25,7 +25,7 @@ def stained_pixels(pixels: Pixels, glass_rgb: Rgb, min_density: float) -> Pixels
     if len(pixels) > MAX_SAMPLE:
         pixels = pixels[np.random.default_rng(0).integers(len(pixels), size=MAX_SAMPLE)]
     absorbed = np.maximum(density(pixels, glass_rgb), 0)
-    return pixels[(lengths(absorbed) >= min_density) & (pixels.max(axis=1) > _BLACK_LEVEL)]
+    return np.asarray(pixels[(lengths(absorbed) >= min_density) & (pixels.max(axis=1) > _BLACK_LEVEL)])
 
 
 def lengths(rows: Doubles) -> Doubles:

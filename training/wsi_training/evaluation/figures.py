@@ -7,29 +7,33 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from PIL import Image
 from sklearn.manifold import TSNE
+from threadpoolctl import threadpool_limits
 
 from wsi_engine.arrays import Floats, Pixels
 
 MAX_MAPS = 32
 _MAP_PX = 160
+_EDGED = [withStroke(linewidth=2.3, foreground="#0006")]
+"""Yellow is a class's colour, and would be lost on white."""
 
 
 def roc_plot(curves: Sequence[tuple[list[float], list[float]]], colours: Sequence[str]) -> str:
     axes = _unit_axes("1 - specificity", "Sensitivity")
     axes.plot([0, 1], [0, 1], color="#bbb", linewidth=0.8, linestyle="--")
     for curve, colour in zip(curves, colours, strict=True):
-        axes.plot(*curve, color=colour)
+        axes.plot(*curve, color=colour, path_effects=_EDGED)
     return _svg(axes)
 
 
 def precision_recall_plot(curves: Sequence[tuple[list[float], list[float]]], colours: Sequence[str]) -> str:
     axes = _unit_axes("Sensitivity", "Precision")
     for curve, colour in zip(curves, colours, strict=True):
-        axes.plot(*curve, color=colour, drawstyle="steps-post")
+        axes.plot(*curve, color=colour, path_effects=_EDGED, drawstyle="steps-post")
     return _svg(axes)
 
 
@@ -47,9 +51,10 @@ def line_plot(steps: ArrayLike, series: Sequence[ArrayLike], colours: Sequence[s
 def tsne_plot(features: Floats, colours: Sequence[str]) -> str:
     """Rows of features laid out in a plane, a colour for each."""
     perplexity = min(30, (len(features) - 1) / 3)
-    points = TSNE(perplexity=perplexity, init="random", random_state=0).fit_transform(features)
+    with threadpool_limits(1):  # on a busy machine, OpenMP's threads spend seconds waiting for each other
+        points = TSNE(perplexity=perplexity, init="random", random_state=0).fit_transform(features)
     axes = _axes(5, 4.4)
-    axes.scatter(*points.T, c=list(colours), s=14, linewidths=0, alpha=0.8)
+    axes.scatter(points[:, 0], points[:, 1], c=list(colours), s=14, linewidths=0.3, edgecolors="#0008")
     axes.set_axis_off()
     return _svg(axes)
 

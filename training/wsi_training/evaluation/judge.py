@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import get_args
 
 import numpy as np
@@ -77,7 +78,7 @@ def _judge_images(
     known = truth >= 0
     if not known.any():
         return None
-    images, truth, groups = [images[index] for index in np.flatnonzero(known)], truth[known], groups[known]
+    images, truth, groups = list(compress(images, known)), truth[known], groups[known]
     by_vote = {}
     for vote in get_args(Fusion):
         answers = question.truths([image.votes.get(vote) for image in images])

@@ -112,13 +112,14 @@ class Evaluation(_Record):
 
     def estimates(self) -> dict[str, Estimate]:
         """The main figures, under names that say what they are."""
-        found = {}
+        found: dict[str, Estimate] = {}
         for result in self.results:
             if result.task == "classes":
                 figures = {"accuracy": result.scores.accuracy, "balanced accuracy": result.scores.balanced_accuracy}
             else:
                 name, carcinoma = list(result.scores.classes.items())[1]
                 figures = {
+                    "two-class accuracy": result.scores.accuracy,
                     "carcinoma sensitivity": carcinoma.sensitivity,
                     "carcinoma specificity": carcinoma.specificity,
                 }

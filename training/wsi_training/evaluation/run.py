@@ -18,7 +18,7 @@ from wsi_engine.pipeline.engine import Engine
 from wsi_engine.pipeline.publishing import as_ours
 from wsi_engine.pipeline.stages import Stages
 from wsi_engine.regions import judge_image, judge_slide
-from wsi_engine.slide.sources import Source, find_sources
+from wsi_engine.slide.sources import Source, find_one
 from wsi_engine.version import __version__
 from wsi_training.evaluation.judge import Outcome, judge
 from wsi_training.evaluation.results import Evaluation, ImageResult, Settings
@@ -64,10 +64,8 @@ def _by_source(examples: Sequence[Example]) -> dict[Source, Example]:
         raise UsageError("There is nothing to evaluate. Give at least one labelled image.")
     found: dict[Source, Example] = {}
     for example in examples:
-        sources = find_sources([example.path])
-        if len(sources) != 1:
-            raise UsageError(f"{example.path}: holds {len(sources)} files, not one slide. Give each image its own row.")
-        if (first := found.setdefault(replace(sources[0], mpp=example.mpp), example)) is not example:
+        source = replace(find_one(example.path), mpp=example.mpp)
+        if (first := found.setdefault(source, example)) is not example:
             raise UsageError(f"{example.path}: is the same slide as {first.path}. List it once.")
     return found
 
@@ -111,7 +109,7 @@ def _tile_truths(analysis: Analysis, example: Example, areas: Areas) -> list[str
     heatmap = analysis.heatmap
     truths: list[str | None] = [example.label if analysis.summary.scope == "image" else None] * len(heatmap.tiles)
     bounds, boxes = heatmap.grid.frame.bounds, heatmap.grid.slide_boxes(heatmap.tiles)
-    tiles = shapely.box(*np.minimum(boxes, [bounds.width, bounds.height] * 2).T)
+    tiles = np.asarray(shapely.box(*np.minimum(boxes, [bounds.width, bounds.height] * 2).T))
     for label, area in areas.items():
         parts = shapely.get_parts(area)
         tile, part = shapely.STRtree(parts).query(tiles)
