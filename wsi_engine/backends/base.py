@@ -1,9 +1,12 @@
 """What every backend offers."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Literal, Protocol
 
 from wsi_engine.arrays import Floats, Pixels
+from wsi_engine.errors import BackendError
+
+Precision = Literal["fp16", "fp32"]
 
 
 class Backend(Protocol):
@@ -15,3 +18,11 @@ class Backend(Protocol):
 
     def predict(self, tiles: Sequence[Pixels]) -> Floats:
         """Probabilities as (tiles, classes). Called from many threads at once, with views that may be strided."""
+
+
+class GpuMemoryError(BackendError):
+    """The GPU has no room for a batch of this size."""
+
+
+class RefusedError(BackendError):
+    """A model cannot be served in one precision, but may be in another."""

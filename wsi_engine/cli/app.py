@@ -14,6 +14,7 @@ _COMMANDS = {
     "run": "wsi_engine.cli.run:run",
     "tile": "wsi_engine.cli.run:tile",
     "info": "wsi_engine.cli.info:info",
+    "compile": "wsi_engine.cli.compile:compile_command",
     "train": "wsi_training.cli:train",
     "evaluate": "wsi_training.evaluation.cli:evaluate",
 }

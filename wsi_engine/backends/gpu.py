@@ -1,0 +1,86 @@
+"""Opening a model on TensorRT or PyTorch, in FP16 where that agrees with the reference and else in FP32."""
+
+import logging
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar, cast, get_args
+
+from wsi_engine.backends import driver
+from wsi_engine.backends.base import Precision, RefusedError
+from wsi_engine.errors import BackendError, ModelError, UsageError, explain
+from wsi_engine.model import CARD_FILE, Model
+
+if TYPE_CHECKING:
+    from wsi_engine.backends.batching import BatchedBackend
+    from wsi_engine.backends.trt.serving import Compiled
+
+_T = TypeVar("_T")
+_log = logging.getLogger(__name__)
+_PRECISION = "WSI_ENGINE_PRECISION"
+
+
+def compile_model(model: Model, precision: Precision | None = None, *, rebuild: bool = False) -> "Compiled":
+    """The model on TensorRT, built first unless the cache holds it."""
+    driver.count_gpus()
+    from wsi_engine.backends.trt.serving import open_engine
+
+    return _in_best_precision(lambda each: open_engine(model, each, rebuild=rebuild), precision)
+
+
+def compile_if_possible(model: Model) -> Path | None:
+    """The model's engine for this GPU. None without a GPU or TensorRT; and, with a warning, if it cannot be built."""
+    try:
+        driver.count_gpus()
+        from wsi_engine.backends.trt.library import open_libraries
+
+        open_libraries()
+    except BackendError:
+        return None
+    try:
+        compiled = compile_model(model)
+    except UsageError as error:
+        _log.warning("The model was not compiled to TensorRT. %s", error)
+        return None
+    compiled.backend.close()
+    return compiled.path
+
+
+def open_torch(model: Model, precision: Precision | None = None, *, on_gpu: bool) -> "BatchedBackend":
+    """The model on PyTorch. Nothing is kept between runs, so it is compared with the reference each time."""
+    if model.card.network is None:
+        raise ModelError(f"{model.folder / CARD_FILE}: names no network for PyTorch. Use --backend onnx or tensorrt.")
+    from wsi_engine.backends.batching import BatchedBackend
+    from wsi_engine.backends.reference import Reference, refuse_if_off
+
+    def attempt(precision: Precision) -> BatchedBackend:
+        try:
+            from wsi_engine.backends.torch_device import TorchDevice
+
+            device = TorchDevice(model, precision, on_gpu=on_gpu)
+        except (ImportError, OSError) as error:
+            raise BackendError(
+                f"PyTorch or timm is not installed ({explain(error)}). "
+                "In the wsi-engine checkout, run: pip install '.[gpu]'"
+            ) from error
+        with ExitStack() as unless_good:
+            backend = BatchedBackend("torch", device, len(model.card.classes), on_gpu=on_gpu)
+            unless_good.callback(backend.close)
+            refuse_if_off(model, precision, Reference(model).difference(backend))
+            unless_good.pop_all()
+        return backend
+
+    return _in_best_precision(attempt, precision or (None if on_gpu else "fp32"))
+
+
+def _in_best_precision(attempt: Callable[[Precision], _T], precision: Precision | None) -> _T:
+    if wanted := precision or os.environ.get(_PRECISION, "").lower():
+        if wanted not in get_args(Precision):
+            raise UsageError(f"{_PRECISION}={wanted!r} is unknown. Choose fp16 or fp32.")
+        return attempt(cast(Precision, wanted))
+    try:
+        return attempt("fp16")
+    except RefusedError as error:
+        _log.warning("Trying FP32, since FP16 is refused. %s", error)
+    return attempt("fp32")
