@@ -9,6 +9,7 @@ import os
 import pickle
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 
 from wsi_engine.errors import SlideError, UsageError
@@ -22,27 +23,41 @@ from wsi_engine.slide.sources import Source
 from wsi_engine.summary import Summary
 
 _MARK = "running"
+Work = Callable[[Stages, SlideFolder], Summary]
+"""Takes a slide through its stages and publishes it. A flow brings its own, in which each stage is a task."""
 
 
-def process(engine: Engine, source: Source, folder: SlideFolder, progress: Progress, *, alone: bool = False) -> Summary:
+def _in_one_go(stages: Stages, folder: SlideFolder) -> Summary:
+    return publish(stages, folder, stages.analyse())
+
+
+def process(
+    engine: Engine,
+    source: Source,
+    folder: SlideFolder,
+    progress: Progress,
+    *,
+    alone: bool = False,
+    work: Work = _in_one_go,
+) -> Summary:
     """Raises only what ends the whole run: a UsageError, or an interruption."""
     try:
         with folder.locked(engine.stop), Stages(engine, source, folder.work / "journal", progress) as stages:
             if summary := folder.finished(stages.key):
                 return summary
             if alone or not (folder.work / _MARK).exists():
-                return _attempt(stages, folder)
+                return _attempt(stages, folder, work)
         return _process_apart(engine, source, folder, progress)
     except OSError as error:
         return publish_failure(Stages(engine, source), folder, error)
 
 
-def _attempt(stages: Stages, folder: SlideFolder) -> Summary:
+def _attempt(stages: Stages, folder: SlideFolder, work: Work) -> Summary:
     mark = folder.work / _MARK
     try:
         folder.work.mkdir(parents=True, exist_ok=True)
         mark.touch()
-        return publish(stages, folder, stages.analyse())
+        return work(stages, folder)
     except UsageError:
         raise
     except Exception as error:  # noqa: BLE001 (a slide fails alone, whatever it raised)
