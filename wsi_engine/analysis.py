@@ -16,6 +16,10 @@ class CloseUp:
     tile: int
     """Its position in the heatmap's tiles."""
     pixels: Pixels
+    suspicion: float
+    """Its probability of any carcinoma or, for a model that knows none, of any lesion."""
+    region: int | None
+    """The id of the region whose best tile it is."""
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,15 @@
-"""The colours of every output, from Okabe and Ito's palette, which colour-blind readers can tell apart."""
+"""The colours of every output: Okabe and Ito's palette, then three of Paul Tol's. Both are for colour-blind readers."""
 
 import colorsys
 
 from wsi_engine.arrays import Rgb
 from wsi_engine.model import Card
+from wsi_engine.summary import ModelSummary
 
 INK: Rgb = (120, 120, 120)
 UNREADABLE: Rgb = (0, 0, 0)
+OUTSIDE_ROI: Rgb = (226, 229, 233)
+OUTLINE: Rgb = (25, 25, 25)
 _FIRST_HEALTHY: Rgb = (0, 158, 115)
 _FROM_MOST_SEVERE: tuple[Rgb, ...] = (
     (213, 94, 0),
@@ -14,14 +17,17 @@ _FROM_MOST_SEVERE: tuple[Rgb, ...] = (
     (0, 114, 178),
     (204, 121, 167),
     (86, 180, 233),
+    (51, 34, 136),
+    (136, 34, 85),
     (230, 159, 0),
+    (153, 153, 51),
 )
 
 
-def class_colours(card: Card) -> dict[str, Rgb]:
-    """A colour for each class, in the card's order. Past seven classes the palette runs out, and hues are spread."""
-    last = len(card.classes) - 1
-    return {name: _colour(last - index) if index else _FIRST_HEALTHY for index, name in enumerate(card.classes)}
+def class_colours(model: Card | ModelSummary) -> dict[str, Rgb]:
+    """A colour for each class, in the model's order. Past ten classes the palette runs out, and hues are spread."""
+    last = len(model.classes) - 1
+    return {name: _colour(last - index) if index else _FIRST_HEALTHY for index, name in enumerate(model.classes)}
 
 
 def _colour(rank: int) -> Rgb:

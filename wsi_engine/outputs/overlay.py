@@ -1,79 +1,88 @@
-"""`overlay.jpg`: the heatmap over the slide, with the label, a legend and a scale bar below it."""
+"""`overlay.jpg`: the heatmap over the slide, above the label, a legend and a scale bar. Also its thumbnail."""
 
-import math
+import unicodedata
 from pathlib import Path
 
 import numpy as np
-import simplejpeg
 from PIL import Image, ImageDraw, ImageFont
 
 from wsi_engine.analysis import Analysis
 from wsi_engine.arrays import Pixels, Rgb
-from wsi_engine.outputs.colours import INK, UNREADABLE, class_colours
-from wsi_engine.outputs.painting import hatch, paint_classes, paint_left_out, paint_outlines
-from wsi_engine.outputs.words import class_name, headline
-from wsi_engine.resample import resize
+from wsi_engine.outputs.colours import OUTLINE, class_colours
+from wsi_engine.outputs.painting import fit, left_out, mark, paint_classes, paint_outlines, scale_bar, to_jpeg
+from wsi_engine.outputs.words import area, class_name, headline
 from wsi_engine.slide.mosaic import WHITE, filled
 from wsi_engine.summary import NOTICE
 
-_MIN_SIDE_PX = 760
-_TEXT: Rgb = (25, 25, 25)
+_MIN_SIDE_PX = 900
+_THUMBNAIL_PX = 224
+_FAINT: Rgb = (90, 96, 104)
+_ALARM: Rgb = (160, 30, 20)
+
+
+def write_thumbnail(analysis: Analysis, path: Path) -> None:
+    path.write_bytes(to_jpeg(paint_classes(analysis, fit(analysis.survey.picture, _THUMBNAIL_PX))))
 
 
 def write_overlay(analysis: Analysis, path: Path) -> None:
     picture = analysis.survey.picture
-    if (zoom := _MIN_SIDE_PX / max(picture.shape[:2])) > 1:
-        picture = resize(picture, round(picture.shape[1] * zoom), round(picture.shape[0] * zoom))
-    painted = paint_classes(analysis, picture)
-    paint_left_out(analysis, painted)
+    painted = paint_classes(analysis, fit(picture, max(_MIN_SIDE_PX, *picture.shape)))
     paint_outlines(analysis, painted)
     height_px, width_px = painted.shape[:2]
     frame = analysis.heatmap.grid.frame
     caption = _caption(analysis, max(width_px, _MIN_SIDE_PX), frame.bounds.width * frame.mpp_x / width_px)
     page = filled(caption.shape[1], height_px + len(caption), WHITE)
-    page[:height_px, :width_px], page[height_px:] = painted, caption
-    path.write_bytes(simplejpeg.encode_jpeg(page, quality=88, colorsubsampling="420"))
+    left = (caption.shape[1] - width_px) // 2
+    page[:height_px, left : left + width_px], page[height_px:] = painted, caption
+    path.write_bytes(to_jpeg(page))
+
+
+def _legend(analysis: Analysis, side_px: int) -> list[tuple[Pixels, str, bool]]:
+    """Each entry's swatch, its text, and whether that ends in a unit to be squared."""
+    summary = analysis.summary
+    entries = [
+        (filled(side_px, side_px, rgb), _plain(f"{class_name(name)} {area(summary.area_mm2[name])} mm"), True)
+        for name, rgb in class_colours(analysis.card).items()
+        if summary.area_mm2[name]
+    ]
+    for kind in left_out(analysis):
+        swatch = filled(side_px, side_px, kind.colour)
+        mark(swatch, np.full((side_px, side_px), 255, np.uint8), kind)
+        entries.append((swatch, kind.name, False))
+    return entries
 
 
 def _caption(analysis: Analysis, width_px: int, mpp: float) -> Pixels:
-    em = max(14, width_px // 70)
-    font = ImageFont.load_default(em)
-    areas = analysis.summary.area_mm2
-    entries = [
-        (f"{class_name(name)} {areas[name]:.2f} sq mm", rgb) for name, rgb in class_colours(analysis.card).items()
-    ]
-    entries += [("ink, left out", INK)] * bool(analysis.survey.ink.any())
-    entries += [("unreadable", UNREADABLE)] * bool(analysis.unreadable.any())
-    places, x, y = [], em, 3 * em
-    for text, _ in entries:
-        length = round(font.getlength(text)) + 3 * em
+    em, summary = max(15, width_px // 64), analysis.summary
+    small, font, large = (ImageFont.load_default(em * size) for size in (0.7, 1, 1.5))
+    legend, places, x, y = _legend(analysis, em), [], em, round(3.4 * em)
+    for _, text, _ in legend:
+        length = round(font.getlength(text) + 3.4 * em)
         if x + length > width_px and x > em:
-            x, y = em, y + 2 * em
+            x, y = em, y + round(1.7 * em)
         places.append((x, y))
         x += length
 
-    pixels = filled(width_px, y + 4 * em, WHITE)
-    for (_, colour), (left, top) in zip(entries, places, strict=True):
-        swatch = filled(em, em, colour)
-        if colour in (INK, UNREADABLE):
-            hatch(swatch, np.full((em, em), 255, np.uint8), colour)
-        pixels[top : top + em, left : left + em] = swatch
-    image = Image.fromarray(pixels)
+    image = Image.new("RGB", (width_px, y + 4 * em), WHITE)
     draw = ImageDraw.Draw(image)
-    draw.line((0, 0, width_px, 0), _TEXT)
-    draw.text((em, 1.5 * em), headline(analysis.summary), _TEXT, ImageFont.load_default(1.35 * em), "lm")
-    for (text, _), (left, top) in zip(entries, places, strict=True):
-        draw.text((left + 1.4 * em, top + em / 2), text, _TEXT, font, "lm")
-    draw.text((em, y + 2.6 * em), f"Untinted areas were not analysed. {NOTICE}", (90, 90, 90), font, "lm")
+    draw.line((0, 0, width_px, 0), _FAINT)
+    draw.text((em, 2.2 * em), _plain(headline(summary)), OUTLINE if summary.label else _ALARM, large, "ls")
+    for (swatch, text, squared), (left, top) in zip(legend, places, strict=True):
+        image.paste(Image.fromarray(swatch), (left, top))
+        draw.text((left + 1.4 * em, top + 0.85 * em), text, OUTLINE, font, "ls")
+        if squared:
+            draw.text((left + 1.45 * em + font.getlength(text), top + 0.5 * em), "2", OUTLINE, small, "ls")
+    note = f"{NOTICE} Untinted areas were not analysed. Model: {summary.model.name}"
+    draw.text((em, y + 2.9 * em), _plain(note), _FAINT, font, "ls")
 
-    bar_um = _round_down(mpp * width_px / 6)
+    bar_um, bar_text = scale_bar(mpp * width_px / 6)
     right = width_px - em
-    draw.rectangle((right - round(bar_um / mpp), 2 * em, right - 1, 2.3 * em), _TEXT)
-    draw.text((right, 1.7 * em), f"{bar_um / 1000:g} mm" if bar_um >= 1000 else f"{bar_um:g} um", _TEXT, font, "rs")
+    draw.rectangle((right - round(bar_um / mpp), 2 * em, right - 1, 2.25 * em), OUTLINE)
+    draw.text((right, 1.6 * em), bar_text, OUTLINE, font, "rs")
     return np.asarray(image)
 
 
-def _round_down(value: float) -> float:
-    """To 1, 2 or 5 times a power of ten."""
-    power = 10.0 ** math.floor(math.log10(value))
-    return max(step * power for step in (0.5, 1, 2, 5) if step * power <= value)
+def _plain(text: str) -> str:
+    """Pillow's own font has no accents, and an anchored text must be one line."""
+    letters = unicodedata.normalize("NFKD", " ".join(text.split()))
+    return "".join(letter for letter in letters if not unicodedata.combining(letter))

@@ -1,23 +1,60 @@
 """How a result is put into words, alike on the terminal, in pictures and on pages."""
 
+from pathlib import PurePath
+
 from wsi_engine.summary import Summary
 
-_SCOPES = {"slide": "whole slide", "image": "one image", "roi": "region of interest only"}
+SCOPES = {"slide": "whole slide", "image": "one image", "roi": "region of interest only"}
 _STATUSES = {
     "no_tissue": "no tissue found",
     "incomplete": "incomplete: no label",
     "failed": "failed",
     "skipped": "skipped",
 }
+_NAMED_BY_FOLDER = (".dcm", ".zarr")
 
 
 def class_name(name: str) -> str:
     return name.replace("_", " ")
 
 
+def outcome(summary: Summary) -> str:
+    """The label, or why there is none. Show the scope beside it."""
+    return class_name(summary.label) if summary.label is not None else _STATUSES[summary.status]
+
+
 def headline(summary: Summary) -> str:
     """The label with its scope, or why there is none."""
-    text = class_name(summary.label) if summary.label is not None else _STATUSES[summary.status]
+    text = outcome(summary)
     if summary.scope:
-        text += f" ({_SCOPES[summary.scope]})"
+        text += f" ({SCOPES[summary.scope]})"
     return f"{text}, needs review" if summary.needs_review else text
+
+
+def area(area_mm2: float) -> str:
+    """Without the unit. However small an area is, it never reads as none."""
+    if area_mm2 < 0.001:
+        return "<0.001" if area_mm2 else "0"
+    return f"{area_mm2:.{3 if area_mm2 < 0.1 else 2 if area_mm2 < 10 else 1}f}"
+
+
+def percent(share: float) -> str:
+    """Only nothing is 0%, and only all is 100%."""
+    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 - 1e-9 else f"{share:.0%}"
+
+
+def slide_name(summary: Summary) -> str:
+    """The file's name; with its folder's where, as for DICOM and tile stores, that is the one that people know."""
+    path = PurePath(summary.slide)
+    return encodable(f"{path.parent.name}/{path.name}" if path.suffix.lower() in _NAMED_BY_FOLDER else path.name)
+
+
+def reason(summary: Summary) -> str:
+    """The error, to stand beside the slide's name: without the slide's path."""
+    text = (summary.error or "").removeprefix(f"{summary.slide}: ").replace(summary.slide, slide_name(summary))
+    return encodable(text[:1].upper() + text[1:])
+
+
+def encodable(text: str) -> str:
+    """Spell out the bytes of a file's name that are not Unicode."""
+    return text.encode(errors="backslashreplace").decode()

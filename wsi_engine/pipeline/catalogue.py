@@ -11,9 +11,11 @@ from filelock import FileLock
 
 from wsi_engine.errors import explain
 from wsi_engine.files import UNREADABLE
+from wsi_engine.outputs.pages.index import write_index
+from wsi_engine.outputs.qupath import write_qupath_script
 from wsi_engine.outputs.slides_csv import write_slides_csv
 from wsi_engine.pipeline.folders import SKIPPED
-from wsi_engine.slide.sources import RESULTS_MARK
+from wsi_engine.slide.sources import QUPATH_SCRIPT, RESULTS_MARK
 from wsi_engine.summary import SUMMARY_FILE, Summary
 
 _log = logging.getLogger(__name__)
@@ -33,7 +35,11 @@ class Catalogue:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._known: dict[Path, tuple[tuple[int, int], Summary]] = {}
-        self._listings = [_Listing("slides.csv", write_slides_csv)]
+        self._listings = [
+            _Listing("slides.csv", write_slides_csv),
+            _Listing("index.html", write_index),
+            _Listing(QUPATH_SCRIPT, write_qupath_script),
+        ]
 
     def note_change(self) -> None:
         for listing in self._listings:

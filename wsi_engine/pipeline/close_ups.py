@@ -1,8 +1,10 @@
 """The most suspicious tiles, read again for people to look at."""
 
 import numpy as np
+import shapely
 
 from wsi_engine.analysis import Analysis, CloseUp
+from wsi_engine.arrays import Floats, Pixels
 from wsi_engine.grid import Box, Frame
 from wsi_engine.pipeline.blocks import Block, Job, cut_tiles, prepare
 from wsi_engine.pipeline.surveying import Map
@@ -10,6 +12,7 @@ from wsi_engine.slide.base import Reader
 from wsi_engine.slide.mosaic import Mosaic
 
 _COUNT = 6
+_FROM_REGIONS = 4
 _MAX_SIDE_PX = 1400
 
 
@@ -17,16 +20,43 @@ def read_close_ups(analysis: Analysis, job: Job, reader: Reader | None, each: Ma
     """From the slide at level 0, halved only if very large; from a tile store, as they are stored."""
     heatmap, card, frame = analysis.heatmap, analysis.card, job.frame
     first = card.first_carcinoma if card.carcinoma_classes else min(card.first_lesion, len(card.classes) - 1)
-    worst = np.argsort(-heatmap.probabilities[:, first:].sum(axis=1), kind="stable")[:_COUNT]
+    suspicion = heatmap.probabilities[:, first:].sum(axis=1)
+    regions = _choose(analysis, suspicion)
 
-    def read(tile: int) -> CloseUp:
+    def pixels(tile: int) -> Pixels:
         place = heatmap.tiles[[tile]]
         if reader is None:
             block = Block(0, (Box(*heatmap.grid.model_boxes(place)[0].tolist()),))
-            return CloseUp(tile, cut_tiles(job, prepare(job, block))[0])
+            return np.asarray(cut_tiles(job, prepare(job, block))[0])
         box = Box(*heatmap.grid.slide_boxes(place)[0].tolist())
         step = 2 ** max(0, int(np.ceil(np.log2(max(box.width, box.height) / _MAX_SIDE_PX))))
         detail = Frame(frame.bounds, frame.mpp_x, frame.mpp_y, step, step)
-        return CloseUp(tile, Mosaic(reader, job.glass_rgb).read(detail, box.scaled(1 / step, 1 / step)))
+        return Mosaic(reader, job.glass_rgb).read(detail, box.scaled(1 / step, 1 / step))
 
-    return tuple(each(read, worst.tolist()))
+    worst = sorted(regions, key=lambda tile: -suspicion[tile])
+    return tuple(each(lambda tile: CloseUp(tile, pixels(tile), float(suspicion[tile]), regions[tile]), worst))
+
+
+def _choose(analysis: Analysis, suspicion: Floats) -> dict[int, int | None]:
+    """Tiles that show different tissue, each with the region that it stands for.
+
+    One large tumour would fill every place, so the deciding region and the worst others each have one first.
+    """
+    heatmap, classes = analysis.heatmap, analysis.card.classes
+    boxes = heatmap.grid.slide_boxes(heatmap.tiles)
+    centres, free = (boxes[:, :2] + boxes[:, 2:]) / 2, np.ones(len(boxes), bool)
+    chosen: dict[int, int | None] = {}
+
+    def take(scores: Floats, region: int | None) -> None:
+        tile = int(np.argmax(np.where(free, scores, -1)))
+        if free[tile] and scores[tile] >= 0:
+            chosen[tile] = region
+            free[(np.abs(centres - centres[tile]) <= 0.6 * (boxes[tile, 2:] - boxes[tile, :2])).all(axis=1)] = False
+
+    regions = analysis.summary.regions if analysis.summary.scope != "image" else ()
+    for at in sorted(range(len(regions)), key=lambda at: (at > 0, -classes.index(regions[at].label)))[:_FROM_REGIONS]:
+        inside = shapely.intersects_xy(analysis.outlines[at], centres)
+        take(np.where(inside, heatmap.probabilities[:, classes.index(regions[at].label)], -1), regions[at].id)
+    while free.any() and len(chosen) < _COUNT:
+        take(suspicion, None)
+    return chosen

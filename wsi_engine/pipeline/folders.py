@@ -19,7 +19,15 @@ from wsi_engine.summary import SUMMARY_FILE, Summary
 SKIPPED = Path(RESULTS_MARK, "skipped")
 """The summaries of files that are no slides, which would only clutter the output folder."""
 _PREVIOUS = "previous"
-_OUTPUTS = ("overlay.jpg", "report.html", "heatmap.ome.zarr", "tiles.csv", "tiles.geojson", "regions.geojson")
+_OUTPUTS = (
+    "overlay.jpg",
+    "thumbnail.jpg",
+    "report.html",
+    "heatmap.ome.zarr",
+    "tiles.csv",
+    "tiles.geojson",
+    "regions.geojson",
+)
 _MAX_NAME_BYTES = 200
 
 

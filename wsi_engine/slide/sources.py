@@ -18,7 +18,8 @@ OWNER_FILE = ".wsi-engine-slide"
 """Marks a folder of results, and names the slide that they belong to."""
 RESULTS_MARK = ".wsi-engine"
 """A folder of this name marks the output folder of a run."""
-RUN_FILES = ("slides.csv", "index.html")
+QUPATH_SCRIPT = "import-into-qupath.groovy"
+RUN_FILES = ("slides.csv", "index.html", QUPATH_SCRIPT)
 _LIST_SUFFIXES = (".csv", ".tsv")
 _NOT_DICOM = (SLIDE_SUFFIXES | IMAGE_SUFFIXES) - {".dcm"}
 

@@ -1,0 +1,73 @@
+"""`index.html`: every slide of an output folder. Rows travel as data, and the page draws only those in sight."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import quote
+
+from wsi_engine.files import write_text
+from wsi_engine.outputs import words
+from wsi_engine.outputs.colours import class_colours, to_hex
+from wsi_engine.outputs.pages.rendering import render
+from wsi_engine.summary import Summary
+
+
+def write_index(summaries: Mapping[Path, Summary], path: Path) -> None:
+    """`summaries` are by the folder that each was read from."""
+    slides = [summary.slide for summary in summaries.values()]
+    # Not commonpath, which refuses slides on two drives.
+    shared = os.path.commonprefix(slides).rfind(os.sep) + 1  # noqa: RUF071
+    ordered = sorted(summaries.items(), key=lambda item: _severity(item[1]), reverse=True)
+    models = {summary.model.classes: summary.model for summary in summaries.values()}
+    colours = {
+        classes: {name: to_hex(rgb) for name, rgb in class_colours(model).items()} for classes, model in models.items()
+    }
+    rows = [
+        _row(folder, summary, summary.slide[shared:], colours[summary.model.classes]) for folder, summary in ordered
+    ]
+    context = {
+        "title": path.parent.name,
+        "rows": rows,
+        "models": sorted({summary.model.name for summary in summaries.values()}),
+    }
+    write_text(path, render("index", context))
+
+
+def _severity(summary: Summary) -> tuple[int, int, float]:
+    """Carcinoma, then all that has no trustworthy answer, so that it is never buried under healthy slides."""
+    model, label = summary.model, summary.label
+    if label is None:
+        return {"incomplete": 5, "failed": 4, "no_tissue": 1}.get(summary.status, -1), 0, 0
+    if label in (model.carcinoma_classes or model.lesion_classes):
+        group = 6
+    else:
+        group = 3 if summary.needs_review else 2 if label in model.lesion_classes else 0
+    return group, model.classes.index(label) - len(model.classes), summary.area_mm2[label]
+
+
+def _row(folder: Path, summary: Summary, name: str, colours: Mapping[str, str]) -> dict[str, object]:
+    quality, label = summary.quality, summary.label
+    row = {
+        "name": words.encodable(name) if os.sep in name else words.slide_name(summary),
+        "status": summary.status,
+        "outcome": words.outcome(summary),
+        "note": words.reason(summary) or " ".join(quality.findings if quality else ()),
+        "model": summary.model.name,
+        "scope": summary.scope and words.SCOPES[summary.scope],
+        "review": summary.needs_review,
+        "folder": "report.html" in summary.files and quote(os.fsencode(folder.name), safe=""),
+    }
+    if label is not None and quality and summary.probabilities:
+        lesion_mm2 = sum(summary.area_mm2[each] for each in summary.model.lesion_classes)
+        row |= {
+            "colour": colours[label],
+            "probability": _cell(summary.probabilities[label], f"{summary.probabilities[label]:.2f}"),
+            "lesion": _cell(lesion_mm2, words.area(lesion_mm2)),
+            "tissue": _cell(quality.tissue_mm2, words.area(quality.tissue_mm2)),
+        }
+    return {key: value for key, value in row.items() if value}
+
+
+def _cell(value: float, text: str) -> tuple[float, str]:
+    """What a column is sorted by, and what it shows."""
+    return round(value, 6), text

@@ -1,0 +1,148 @@
+"use strict";
+// The page is whole without this script, which adds moving about. Positions are in the picture's pixels.
+const $ = (selector, within = document) => within.querySelector(selector);
+const $$ = (selector) => [...document.querySelectorAll(selector)];
+const facts = JSON.parse($("#facts").textContent);
+const { width, height, umPerPx, slideScale } = facts;
+const viewer = $("#viewer"), view = $("#view"), heat = $("#heat");
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+const set = (element, attributes) => Object.entries(attributes).forEach((pair) => element.setAttribute(...pair));
+let x = width / 2, y = height / 2, zoom = 1;
+
+/** The picture's pixels in one of the screen's, when all of it is in sight. */
+const fitted = () => Math.max(width / viewer.clientWidth, height / viewer.clientHeight);
+/** Close enough to give one pixel of the slide two of the screen. */
+const limited = (wanted) => clamp(wanted, 1, Math.max(4, 2 * fitted() / slideScale[0]));
+
+function draw() {
+  const px = fitted() / zoom;
+  const marginX = Math.min(width, viewer.clientWidth * px) / 2, marginY = Math.min(height, viewer.clientHeight * px) / 2;
+  x = clamp(x, marginX, width - marginX);
+  y = clamp(y, marginY, height - marginY);
+  set(view, { viewBox: [x - width / zoom / 2, y - height / zoom / 2, width / zoom, height / zoom].join(" ") });
+  viewer.style.setProperty("--px", fitted());
+  view.style.setProperty("--px", px);
+  viewer.classList.toggle("zoomed", zoom > 1);
+  for (const hatch of $$("pattern")) set(hatch, { patternTransform: `rotate(45) scale(${px})` });
+
+  const longestUm = 140 * px * umPerPx, power = 10 ** Math.floor(Math.log10(longestUm));
+  const um = power * [5, 2, 1, 0.5].find((step) => step * power <= longestUm);
+  set($("#ruler rect"), { width: um / umPerPx * zoom });
+  $("#ruler text").textContent = um < 1000 ? `${um} µm` : `${um / 1000} mm`;
+}
+
+const pointAt = (event) => new DOMPoint(event.clientX, event.clientY).matrixTransform(view.getScreenCTM().inverse());
+
+function zoomBy(factor, around = { x, y }) {
+  const next = limited(zoom * factor);
+  x = around.x + (x - around.x) * zoom / next;
+  y = around.y + (y - around.y) * zoom / next;
+  zoom = next;
+  draw();
+}
+
+function moveBy(screenX, screenY) {
+  x += screenX * fitted() / zoom;
+  y += screenY * fitted() / zoom;
+  draw();
+}
+
+function boxOf(element) {
+  const [left, top, right, bottom] = element.dataset.box.split(" ").map((edge, at) => edge * slideScale[at % 2]);
+  return { x: left, y: top, width: right - left, height: bottom - top };
+}
+
+function goTo(element) {
+  const box = boxOf(element);
+  x = box.x + box.width / 2;
+  y = box.y + box.height / 2;
+  zoom = limited(0.7 * fitted() * Math.min(viewer.clientWidth / box.width, viewer.clientHeight / box.height));
+  draw();
+  set($("#selection"), box);
+  for (const each of $$("[data-box]")) each.classList.toggle("selected", each === element);
+  viewer.scrollIntoView({ block: "nearest" });
+}
+
+// Mouse, touch and keys.
+
+const pointers = new Map();
+const distance = (a, b) => Math.hypot(a.clientX - b.clientX, a.clientY - b.clientY);
+view.addEventListener("pointerdown", (event) => {
+  if (event.button) return;
+  view.setPointerCapture(event.pointerId);
+  pointers.set(event.pointerId, event);
+  readOut(pointAt(event));
+});
+view.addEventListener("pointermove", (event) => {
+  const before = pointers.get(event.pointerId);
+  if (!before) return readOut(pointAt(event));
+  const other = [...pointers.values()].find((each) => each !== before);
+  if (other) zoomBy(distance(event, other) / distance(before, other) || 1, pointAt(other));
+  else moveBy(before.clientX - event.clientX, before.clientY - event.clientY);
+  pointers.set(event.pointerId, event);
+});
+view.addEventListener("lostpointercapture", (event) => pointers.delete(event.pointerId));
+view.addEventListener("mouseleave", () => ($("#readout").textContent = ""));
+view.addEventListener("dblclick", (event) => zoomBy(2, pointAt(event)));
+viewer.addEventListener("wheel", (event) => {
+  // The page scrolls on where there is nothing to zoom out of, or the viewer is only passing by.
+  if (!event.ctrlKey && zoom === 1 && (event.deltaY > 0 || viewer.getBoundingClientRect().top < 0)) return;
+  event.preventDefault();
+  zoomBy(2 ** (-clamp(event.deltaY * (event.ctrlKey || event.deltaMode ? 8 : 1), -150, 150) / 300), pointAt(event));
+}, { passive: false });
+viewer.addEventListener("keydown", (event) => {
+  const step = { ArrowLeft: [-80, 0], ArrowRight: [80, 0], ArrowUp: [0, -80], ArrowDown: [0, 80] }[event.key];
+  const factor = { "+": 2, "=": 2, "-": 0.5, 0: 0 }[event.key];
+  if (event.ctrlKey || event.metaKey || event.altKey || (!step && factor === undefined)) return;
+  event.preventDefault();
+  if (step) moveBy(...step);
+  else zoomBy(factor);
+});
+for (const button of $$("[data-zoom]")) button.addEventListener("click", () => zoomBy(+button.dataset.zoom));
+for (const row of $$("tr[data-box]")) row.addEventListener("click", () => goTo(row));
+
+// The heatmap.
+
+const allClasses = heat.getAttribute("href");
+$("[role=radiogroup]").addEventListener("change", ({ target: { value } }) => {
+  set(heat, { href: value ? facts.maps[value] : allClasses });
+  $("#class-key").hidden = Boolean(value);
+  $("#ramp").hidden = !value;
+  $("#ramp b").textContent = value && `Probability of ${facts.names[value]}:`;
+});
+$("#opacity").addEventListener("input", ({ target }) => set($("#tint"), { opacity: target.value }));
+$("#lines").addEventListener("change", ({ target }) => ($("#outlines").style.display = target.checked ? "" : "none"));
+
+const percents = new Map(facts.ramp.map((rgb, percent) => [`${rgb},255`, percent]));
+const maps = facts.maps.map((src) => Object.assign(new Image(), { src }));
+const probe = Object.assign(document.createElement("canvas"), { width: 1, height: 1 }).getContext("2d", { willReadFrequently: true });
+
+/** Name the likeliest classes of the cell at a point. */
+function readOut(point) {
+  const cells = heat.getBBox();
+  const found = maps.map((map, at) => {
+    probe.clearRect(0, 0, 1, 1);
+    probe.drawImage(map, -Math.floor(point.x / cells.width * map.width), -Math.floor(point.y / cells.height * map.height));
+    return { name: facts.names[at], percent: percents.get(String(probe.getImageData(0, 0, 1, 1).data)) };
+  });
+  const likeliest = found.filter((each) => each.percent).sort((a, b) => b.percent - a.percent).slice(0, 4);
+  $("#readout").textContent = likeliest.map((each) => `${each.name} ${(each.percent / 100).toFixed(2)}`).join(" · ");
+}
+
+// The close-ups, which also lie in their places on the slide.
+
+for (const figure of $$("figure")) {
+  const { src } = $("img", figure), inset = document.createElementNS(view.namespaceURI, "image");
+  set(inset, { ...boxOf(figure), href: src, preserveAspectRatio: "none" });
+  $("#detail").append(inset);
+  $("figcaption button", figure).addEventListener("click", () => goTo(figure));
+  $("button", figure).addEventListener("click", () => {
+    $("dialog img").src = src;
+    $("dialog span").textContent = $("figcaption span", figure).textContent;
+    $("dialog").showModal();
+  });
+}
+$("dialog")?.addEventListener("click", () => $("dialog").close());
+
+for (const control of $$(".screen")) control.hidden = control.id === "controls" && !$("#areas");
+new ResizeObserver(draw).observe(viewer);

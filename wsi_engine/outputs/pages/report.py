@@ -1,0 +1,73 @@
+"""`report.html`: one slide's result in one file that can be mailed, so it names no folder of this machine."""
+
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+from wsi_engine.analysis import Analysis, CloseUp
+from wsi_engine.files import write_text
+from wsi_engine.fusion import tile_counts, top_class
+from wsi_engine.outputs import words
+from wsi_engine.outputs.colours import class_colours
+from wsi_engine.outputs.pages.layers import make_layers
+from wsi_engine.outputs.pages.rendering import data_uri, render
+from wsi_engine.outputs.painting import OPACITY, VEIL_OPACITY, scale_bar, to_jpeg
+from wsi_engine.slide.sources import STORE_NAME
+
+_MAX_LISTED = 200
+
+
+@dataclass(frozen=True)
+class _Tile:
+    picture: str
+    box_px: list[int]
+    label: str
+    probability: float
+    suspicion: float
+    region: int | None
+
+
+def write_report(analysis: Analysis, path: Path) -> None:
+    summary, card, layers = analysis.summary, analysis.card, make_layers(analysis)
+    deciding = summary.regions[0] if summary.deciding_region else None
+    counts = dict(zip(card.classes, tile_counts(analysis.heatmap.probabilities).tolist(), strict=True))
+    slight = [region for region in summary.regions if not region.counts]
+    context = {
+        "summary": summary,
+        "card": card,
+        "layers": layers,
+        "colours": class_colours(card),
+        "slide_name": words.slide_name(summary),
+        "outcome": words.outcome(summary),
+        "headline": words.headline(summary),
+        "reason": words.reason(summary),
+        "deciding": deciding,
+        "tile_counts": deciding.tile_counts if deciding else counts,
+        "slight": len(slight),
+        "slight_carcinoma": sum(region.label in card.carcinoma_classes for region in slight),
+        "outvoted": sum(counts[name] for name in card.carcinoma_classes)
+        if summary.scope == "image" and summary.carcinoma is False
+        else 0,
+        "slide_tissue_mm2": analysis.survey.area_mm2(analysis.survey.tissue),
+        "tiles": [_tile(analysis, close_up) for close_up in analysis.close_ups],
+        "from_store": PurePath(summary.slide).name == STORE_NAME,
+        "roi_name": summary.settings.roi and PurePath(summary.settings.roi).name,
+        "scale_bar": scale_bar(layers.um_per_px * max(layers.width, layers.height) / 6),
+        "opacity": OPACITY,
+        "veil_opacity": VEIL_OPACITY,
+        "max_listed": _MAX_LISTED,
+    }
+    write_text(path, render("report", context))
+
+
+def _tile(analysis: Analysis, close_up: CloseUp) -> _Tile:
+    heatmap = analysis.heatmap
+    probabilities = heatmap.probabilities[close_up.tile]
+    top = int(top_class(probabilities))
+    return _Tile(
+        picture=data_uri("jpeg", to_jpeg(close_up.pixels)),
+        box_px=heatmap.grid.slide_boxes(heatmap.tiles[[close_up.tile]])[0].tolist(),
+        label=analysis.card.classes[top],
+        probability=float(probabilities[top]),
+        suspicion=close_up.suspicion,
+        region=close_up.region,
+    )
