@@ -1,0 +1,11 @@
+"""The names by which the watcher, the flows and `deploy/prefect.yaml` know each other."""
+
+SLIDE_FLOW = "wsi-slide"
+COHORT_FLOW = "wsi-cohort"
+DEPLOYMENT = "default"
+SCAN_READY = "wsi.scan.ready"
+"""An event with a `path` in its payload starts a run of the slide flow."""
+BAD_SLIDE = "BadSlide"
+"""The name of a Failed state that no further run can cure."""
+SUPERSEDED = "Superseded"
+"""The name of a Cancelled state: the slide changed or vanished between being handed over and its run."""

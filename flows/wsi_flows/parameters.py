@@ -1,0 +1,65 @@
+"""The engine's options as a flow's parameters, and back."""
+
+import inspect
+import os
+from collections.abc import Callable
+from dataclasses import fields
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+from urllib.parse import unquote_to_bytes
+
+from pydantic import Field
+
+from wsi_engine.model import load_model
+from wsi_engine.options import Options, PathLike
+
+_R = TypeVar("_R")
+_URI = "file://"
+
+
+def option_parameters(function: Callable[..., _R]) -> Callable[..., _R]:
+    """Offer each field of `Options` as a parameter, and hand them to the function's `options` as one object.
+
+    Prefect replaces a nested parameter whole, so a run that set one option would lose the deployment's others.
+    """
+    own = inspect.signature(function)
+    offered = [
+        inspect.Parameter(
+            option.name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=option.default,
+            annotation=Annotated[option.type, Field(description=option.metadata["help"])],
+        )
+        for option in fields(Options)
+    ]
+
+    @wraps(function)
+    def wrapper(*arguments: Any, **given: Any) -> _R:
+        options = Options(**{each.name: given.pop(each.name) for each in offered if each.name in given})
+        return function(*arguments, **given, options=options)
+
+    parameters = [each for each in own.parameters.values() if each.name != "options"] + offered
+    wrapper.__dict__["__signature__"] = own.replace(parameters=parameters)
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper
+
+
+def as_parameters(options: Options, *, keep_tiles: bool) -> dict[str, Any]:
+    """With absolute paths, since a run starts in another folder. Raises UsageError for a model that is not there."""
+    return {option.name: getattr(options, option.name) for option in fields(Options)} | {
+        "output": str(options.output_dir),
+        "model": load_model(options.model).reference,
+        "roi": options.roi and str(Path(options.roi).expanduser().resolve()),
+        "keep_tiles": keep_tiles,
+    }
+
+
+def path_as_text(path: Path) -> str:
+    """JSON cannot hold a name that is not valid Unicode, so an unusual one travels as a file URI."""
+    return str(path) if str(path).isprintable() else path.as_uri()
+
+
+def path_from_text(text: PathLike) -> Path:
+    text = os.fspath(text)
+    return Path(os.fsdecode(unquote_to_bytes(text.removeprefix(_URI))) if text.startswith(f"{_URI}/") else text)
