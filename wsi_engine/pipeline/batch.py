@@ -52,7 +52,7 @@ def run_batch(engine: Engine, sources: Sequence[Source], progress: Progress = no
         catalogue.refresh(now=False)
 
     try:
-        yield from _in_lanes(engine, sources, lambda source: process(engine, source, folders[source], progress), tick)
+        yield from in_lanes(engine, sources, lambda source: process(engine, source, folders[source], progress), tick)
     except BaseException:
         catalogue.note_change()  # a slide may have ended while the run was stopping
         raise
@@ -83,10 +83,10 @@ def tile_batch(engine: Engine, sources: Sequence[Source], progress: Progress = n
             return Tiled(source.path, "incomplete", plan.store, incomplete_error(source.path, damage))
         return Tiled(source.path, "ok" if len(plan.tiles) else "no_tissue", plan.store)
 
-    yield from _in_lanes(engine, sources, work, lambda _: None)
+    yield from in_lanes(engine, sources, work, lambda _: None)
 
 
-def _in_lanes(
+def in_lanes(
     engine: Engine, sources: Sequence[Source], work: Callable[[Source], _R], tick: Callable[[bool], None]
 ) -> Iterator[_R]:
     lanes = min(8, max(2, engine.options.threads // 2))

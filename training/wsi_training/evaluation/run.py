@@ -13,7 +13,7 @@ from wsi_engine.analysis import Analysis
 from wsi_engine.errors import UsageError
 from wsi_engine.options import Fusion, Options
 from wsi_engine.outputs.colours import class_colours, to_hex
-from wsi_engine.pipeline.batch import _in_lanes as in_lanes
+from wsi_engine.pipeline.batch import in_lanes as in_lanes
 from wsi_engine.pipeline.engine import Engine
 from wsi_engine.pipeline.publishing import as_ours
 from wsi_engine.pipeline.stages import Stages
