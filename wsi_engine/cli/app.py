@@ -14,9 +14,11 @@ _COMMANDS = {
     "run": "wsi_engine.cli.run:run",
     "tile": "wsi_engine.cli.run:tile",
     "info": "wsi_engine.cli.info:info",
+    "models": "wsi_engine.cli.models:models",
     "compile": "wsi_engine.cli.compile:compile_command",
     "train": "wsi_training.cli:train",
     "evaluate": "wsi_training.evaluation.cli:evaluate",
+    "flows": "wsi_flows.cli:app",
 }
 """Each is a function or a Typer application."""
 

@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, StringConstraints,
 
 from wsi_engine.stain import StainSpec
 
+MAX_CLASSES = 1000
+MIN_INT8_AGREEMENT = 0.99
 ClassName = Annotated[str, StringConstraints(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f]+$")]
 
 
@@ -27,6 +29,16 @@ class NetworkSpec(_Strict):
     arguments: dict[str, JsonValue] = {}
 
 
+class Int8Check(_Strict):
+    """How a model's 8-bit graph compared with the 32-bit one, on tiles that it was not calibrated on."""
+
+    tiles: int = Field(ge=1)
+    agreement: float = Field(ge=MIN_INT8_AGREEMENT, le=1)
+    """The share of them that got the same class."""
+    largest_difference: float = Field(ge=0, le=1)
+    """Of any probability."""
+
+
 class Card(_Strict):
     """The content of a model folder's `card.json`."""
 
@@ -37,13 +49,14 @@ class Card(_Strict):
     tile_height_px: int = Field(ge=16, le=4096)
     mpp: float = Field(ge=0.1, le=20)
     overlap: float = Field(default=0, ge=0, le=0.9)
-    classes: tuple[ClassName, ...] = Field(min_length=2, max_length=250)
+    classes: tuple[ClassName, ...] = Field(min_length=2, max_length=MAX_CLASSES)
     """In the order of the graph's output, from least to most severe."""
     lesion_classes: tuple[str, ...]
     carcinoma_classes: tuple[str, ...]
     stain: StainSpec = StainSpec()
     region_limits: RegionLimits = RegionLimits()
     network: NetworkSpec | None = None
+    int8: Int8Check | None = None
     training_data: str = "not stated"
     licence: str = "not stated"
     accuracy: dict[str, float] = {}

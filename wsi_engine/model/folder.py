@@ -1,18 +1,29 @@
 """A model is a folder: an ONNX graph and a card. Loading one never runs code."""
 
 import hashlib
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from wsi_engine.errors import ModelError, explain
+from wsi_engine.errors import ModelError, UsageError, explain
+from wsi_engine.files import write_text
 from wsi_engine.model.card import Card
+from wsi_engine.model.hub import Repository, hub_repository
 
 CARD_FILE = "card.json"
 GRAPH_FILE = "model.onnx"
 """One input, uint8 RGB of shape (batch, height, width, 3); one output, float32 probabilities (batch, classes)."""
+INT8_GRAPH_FILE = "model.int8.onnx"
+"""The same graph in 8 bits, which the CPU serves if the card has an `int8` entry."""
 BUNDLED = Path(__file__).parent / "bundled"
+_HOW_TO_MAKE = (
+    f"A model folder holds {CARD_FILE} and {GRAPH_FILE}; "
+    "make one with `wsi-engine models import` or `wsi-engine train`."
+)
 
 
 @dataclass(frozen=True)
@@ -20,16 +31,27 @@ class Model:
     folder: Path
     card: Card
     sha256: str
-    """Of the card and the graph together."""
+    """Of the card and every graph together."""
+    hub_name: str | None = None
+    """With the commit, if it came from the hub."""
 
     @property
     def graph_path(self) -> Path:
+        """Of the 32-bit graph."""
         return self.folder / GRAPH_FILE
+
+    @property
+    def cpu_graph_path(self) -> Path:
+        return self.folder / _graph_files(self.card)[-1]
 
     @property
     def reference(self) -> str:
         """What `load_model` finds it by on another machine."""
-        return self.folder.name if self.folder.parent == BUNDLED else str(self.folder)
+        return self.hub_name or (self.folder.name if self.folder.parent == BUNDLED else str(self.folder))
+
+
+def _graph_files(card: Card) -> list[str]:
+    return [GRAPH_FILE, INT8_GRAPH_FILE] if card.int8 else [GRAPH_FILE]
 
 
 def bundled_names() -> list[str]:
@@ -37,22 +59,72 @@ def bundled_names() -> list[str]:
 
 
 def load_model(name: str | Path) -> Model:
-    """Load a bundled model by its name, or a model folder by its path."""
+    """Load a bundled model by its name, a model folder by its path, or one on the hub by `owner/name`."""
+    if repository := hub_repository(name):
+        return _load_from_hub(repository)
     folder = BUNDLED / name if name in bundled_names() else Path(name).expanduser().resolve()
+    if folder.is_file():
+        raise ModelError(f"{name}: is a file. {_HOW_TO_MAKE}")
     if not folder.is_dir():
-        raise ModelError(f"{name}: no such model. Give a model folder, or one of: {', '.join(bundled_names())}.")
-    try:
-        text = (folder / CARD_FILE).read_bytes()
-        with (folder / GRAPH_FILE).open("rb") as graph:
-            digest = hashlib.file_digest(graph, lambda: hashlib.sha256(text))
-    except OSError as error:
         raise ModelError(
-            f"{error.filename}: {explain(error)}. A model folder holds {CARD_FILE} and {GRAPH_FILE}; "
-            "make one with `wsi-engine models import` or `wsi-engine train`."
-        ) from error
+            f"{name}: no such model. Give a model folder, hf://OWNER/NAME for one on the hub, "
+            f"or one of: {', '.join(bundled_names())}."
+        )
+    return _load(folder.joinpath)
+
+
+def _load_from_hub(repository: Repository) -> Model:
+    def fetch(file: str) -> Path:
+        if path := repository.fetch(file):
+            return path
+        raise ModelError(f"{repository.name}: the hub has no {file} under this name. {_HOW_TO_MAKE}")
+
+    return replace(_load(fetch), hub_name=repository.pinned_name)
+
+
+def _load(find: Callable[[str], Path]) -> Model:
+    card_path = find(CARD_FILE)
     try:
-        return Model(folder, Card.model_validate_json(text.decode("utf-8-sig", errors="replace")), digest.hexdigest())
+        text = card_path.read_bytes()
+        card = Card.model_validate_json(text.decode("utf-8-sig"))
+        digest = hashlib.sha256(text)
+        for file in _graph_files(card):
+            with find(file).open("rb") as graph:
+                hashlib.file_digest(graph, lambda: digest)
+    except OSError as error:
+        raise ModelError(f"{error.filename}: {explain(error)}. {_HOW_TO_MAKE}") from error
+    except UnicodeDecodeError as error:
+        raise ModelError(f"{card_path}: is not UTF-8 text. Save it again as UTF-8.") from error
     except ValidationError as error:
         raise ModelError(
-            f"{folder / CARD_FILE}: {explain(error)}. Mend the card, or upgrade wsi-engine if a later release wrote it."
+            f"{card_path}: {explain(error)}. Mend the card, or upgrade wsi-engine if a later release wrote it."
         ) from error
+    return Model(card_path.parent, card, digest.hexdigest())
+
+
+def write_card(folder: Path, card: Card) -> Model:
+    """Write the card of a model whose graph is in `folder`."""
+    write_text(folder / CARD_FILE, card.model_dump_json(indent=2) + "\n")
+    return load_model(folder.resolve())
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """Yield a place to build a model in. Its files move to `folder`, which must hold nothing, if all goes well."""
+
+    def check_unused(trial: str = "") -> None:
+        if folder.exists() and (not folder.is_dir() or any(path.name != trial for path in folder.iterdir())):
+            raise UsageError(f"{folder}: exists already, and is never overwritten. Give -o a new or empty folder.")
+
+    try:
+        check_unused()
+        same_disk = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+        with tempfile.TemporaryDirectory(prefix=".partial-model-", dir=same_disk) as name:
+            trial = Path(name).resolve()
+            yield trial
+            check_unused(trial.name)
+            folder.mkdir(parents=True, exist_ok=True)
+            for path in sorted(trial.iterdir(), key=lambda path: path.name == CARD_FILE):
+                path.rename(folder / path.name)
+    except OSError as error:
+        raise UsageError(f"{folder}: cannot be written ({explain(error)}). Give -o another folder.") from error

@@ -1,0 +1,164 @@
+"""`wsi-engine models`: list, describe, import and quantise."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from wsi_engine.errors import needs_extra
+
+if TYPE_CHECKING:
+    from wsi_engine.model import Model
+
+
+class _Group(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        """`models breast` is short for `models show breast`."""
+        return super().resolve_command(ctx, args if args[0] in self.commands else ["show", *args])
+
+
+models = typer.Typer(cls=_Group)
+AsJson = Annotated[bool, typer.Option("--json", help="Print one line of JSON for each model.")]
+ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A bundled model, a model folder, or a hub name.")]
+NewFolder = Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="The new model folder.")]
+
+
+@models.callback(invoke_without_command=True)
+def _list(context: typer.Context, as_json: AsJson = False) -> None:
+    """List the bundled models, describe one, or bring your own."""
+    if context.invoked_subcommand:
+        context.obj = as_json
+        return
+    from wsi_engine.model import bundled_names, load_model
+
+    for model in map(load_model, bundled_names()):
+        if as_json:
+            print(_as_json(model))
+        else:
+            _print_rows([(model.reference, _classes(model)), ("", _tiles(model)), ("", model.card.description)])
+
+
+@models.command()
+def show(context: typer.Context, name: ModelName, as_json: AsJson = False) -> None:
+    """Describe a model: its classes, scale, training data, licence and measured accuracy."""
+    from wsi_engine.model import load_model
+
+    model = load_model(name)
+    if as_json or context.obj:
+        print(_as_json(model))
+    else:
+        _describe(model)
+
+
+def _fact(text: str, metavar: str, panel: str) -> Any:
+    return typer.Option(help=text, metavar=metavar, rich_help_panel=panel)
+
+
+@models.command("import")
+def import_(
+    source: Annotated[
+        str,
+        typer.Argument(metavar="SOURCE", help="An ONNX file, a checkpoint, or a WSInfer or timm folder or hub name."),
+    ],
+    output: NewFolder,
+    config: Annotated[Path | None, typer.Option(metavar="JSON", help="Its WSInfer or timm config.json.")] = None,
+    trust_torchscript: Annotated[
+        bool, typer.Option("--trust-torchscript", help="Load TorchScript, a program that runs with your rights.")
+    ] = False,
+    classes: Annotated[str | None, _fact("In the order of the model's outputs.", "A,B,...", "Classes")] = None,
+    lesions: Annotated[str | None, _fact("From least to most severe, or none.", "A,B,...", "Classes")] = None,
+    carcinoma: Annotated[str | None, _fact("The lesions that are carcinoma, or none.", "A,B,...", "Classes")] = None,
+    mpp: Annotated[float | None, _fact("The scale of a tile, in um/px.", "X", "Tiles")] = None,
+    tile: Annotated[str | None, _fact("The size of a tile at that scale.", "N|WxH", "Tiles")] = None,
+    resize: Annotated[str | None, _fact("The size that the network takes, if another.", "N|WxH", "Tiles")] = None,
+    scaling: Annotated[str | None, _fact("imagenet, 0..1, -1..1 or 0..255.", "KIND", "Tiles")] = None,
+    mean: Annotated[str | None, _fact("In place of --scaling, for pixels of 0 to 1.", "R,G,B", "Tiles")] = None,
+    std: Annotated[str | None, _fact("Goes with --mean.", "R,G,B", "Tiles")] = None,
+    bgr: Annotated[bool, typer.Option("--bgr", help="The network takes blue first.", rich_help_panel="Tiles")] = False,
+    architecture: Annotated[str | None, _fact("A checkpoint's architecture in timm.", "NAME", "Network")] = None,
+    scores: Annotated[str | None, _fact("logits or probabilities, where it is unclear.", "KIND", "Network")] = None,
+    graph_output: Annotated[str | None, _fact("Which of an ONNX graph's outputs to use.", "NAME", "Network")] = None,
+    name: Annotated[str | None, _fact("Default: the folder's name.", "TEXT", "Card")] = None,
+    licence: Annotated[str | None, _fact("The model's licence.", "TEXT", "Card")] = None,
+    training_data: Annotated[str | None, _fact("What it was trained on.", "TEXT", "Card")] = None,
+) -> None:
+    """Make a model folder from a model trained elsewhere, and check it against the original.
+
+    What its files do not say is asked on a terminal, and must be given as flags elsewhere.
+    """
+    arguments = dict(locals())
+    from wsi_engine.cli.terminal import printable
+
+    with needs_extra("models", "Importing a model"):
+        from wsi_engine.model.importing.facts import Facts
+        from wsi_engine.model.importing.importer import import_model
+
+    def ask(question: str) -> str:
+        return str(typer.prompt(printable(question), prompt_suffix="\n> ", err=True))
+
+    imported = import_model(
+        source,
+        output.expanduser(),
+        {fact: value for fact, value in arguments.items() if fact in Facts.model_fields},
+        config=config and config.expanduser(),
+        trust_torchscript=trust_torchscript,
+        ask=ask if sys.stdin and sys.stdin.isatty() else None,
+    )
+    check = f"within {imported.difference:.1e} of {imported.checked_against}, on synthetic tiles"
+    _describe(imported.model, ("checked", check))
+
+
+def _as_json(model: "Model") -> str:
+    return json.dumps({"model": model.reference, "sha256": model.sha256, "card": model.card.model_dump(mode="json")})
+
+
+def _tiles(model: "Model") -> str:
+    card = model.card
+    return f"{card.tile_width_px} x {card.tile_height_px} px at {card.mpp:g} um/px, overlap {card.overlap:g}"
+
+
+def _classes(model: "Model") -> str:
+    card = model.card
+    return ", ".join(
+        name + (" (carcinoma)" if name in card.carcinoma_classes else " (lesion)" * (name in card.lesion_classes))
+        for name in card.classes
+    )
+
+
+def _describe(model: "Model", *more: tuple[str, str]) -> None:
+    card, limits = model.card, model.card.region_limits
+    int8 = card.int8 and (
+        f"on the CPU; the same class as in 32 bits for {card.int8.agreement:.1%} of {card.int8.tiles} tiles, "
+        f"probabilities within {card.int8.largest_difference:.2g}"
+    )
+    figures = [f"{value:.3g}  {what}" for what, value in card.accuracy.items()] or ["not measured"]
+    _print_rows(
+        [
+            ("name", card.name),
+            ("description", card.description),
+            ("classes", _classes(model)),
+            ("tiles", _tiles(model)),
+            ("stain", card.stain.method),
+            ("regions count", f"from {limits.min_area_mm2:g} mm² and a confidence of {limits.min_confidence:g}"),
+            ("backends", "onnx, torch, tensorrt" if card.network else "onnx, tensorrt"),
+            ("8 bits", int8 or ""),
+            ("training data", card.training_data),
+            ("licence", card.licence),
+            *(("" if index else "accuracy", figure) for index, figure in enumerate(figures)),
+            *(("" if index else "known failures", text) for index, text in enumerate(card.known_failures)),
+            ("folder", str(model.folder)),
+            ("sha256", model.sha256),
+            *more,
+        ]
+    )
+
+
+def _print_rows(rows: list[tuple[str, str]]) -> None:
+    from wsi_engine.cli.terminal import printable
+
+    for title, text in rows:
+        if text:
+            print(printable(f"{title:<16} {text}"))
