@@ -7,7 +7,7 @@ DEMO := .cache/CMU-1-Small-Region.svs
 SLIDE ?= $(DEMO)
 export SLIDE
 
-.PHONY: run test check bench
+.PHONY: run test check bench gpu-check
 
 run: $(VENV)/.core $(if $(filter $(DEMO),$(SLIDE)),$(DEMO))
 	@if [ "$$SLIDE" = "$(DEMO)" ]; then echo "The demo slide is skin, not breast: it shows the outputs, not the accuracy."; fi
@@ -24,6 +24,10 @@ check: $(VENV)/.dev
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(OPTIONS)
 
+gpu-check: $(VENV)/.gpu $(DEMO)
+	WSI_ENGINE_NEED_GPU=1 $(BIN)/pytest tests/backends/test_suite.py
+	$(BIN)/python -m benchmarks.gpu $(OPTIONS)
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Needs Python 3.11 or later: make PYTHON=python3.11 ...")'
 	$(PYTHON) -m venv $(VENV)
@@ -36,7 +40,19 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(PIP) install --editable '.[dev]'
 	touch $@ $(VENV)/.core
 
+# TensorRT-RTX builds engines without a GPU, and the lean bindings show the runtime's names. The tests that need them
+# skip where NVIDIA has no wheels.
 $(VENV)/.tensorrt: | $(VENV)/.dev
+ifeq ($(shell uname -sm),Linux x86_64)
+	$(PIP) install --only-binary :all: 'cuda-bindings>=13,<14' 'tensorrt-rtx-cu13-libs==1.7.*' \
+		'tensorrt-rtx-cu13-bindings==1.7.*' 'tensorrt-lean-cu13-libs==11.4.*' 'tensorrt-lean-cu13-bindings==11.4.*'
+endif
+	touch $@
+
+$(VENV)/.gpu: pyproject.toml | $(VENV)/.dev
+	@command -v nvidia-smi >/dev/null || { echo 'make gpu-check needs an NVIDIA GPU and its driver: nvidia-smi is missing.' >&2; exit 2; }
+	$(PIP) install --editable '.[tensorrt]'
+	touch $@
 	touch $@
 
 $(DEMO): | $(VENV)/.core

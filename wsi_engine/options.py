@@ -39,7 +39,9 @@ class Options:
     fusion: Fusion = field(default="majority", metadata=_about("How a region's tiles vote."))
     backend: BackendName = field(default="auto", metadata=_about("What runs the network."))
     workers: int | None = field(default=None, metadata=_about("Threads on this machine. Default: one a core.", "N"))
-    scheduler: Any = field(default=None, metadata=_about("Address of a Dask scheduler to run on.", "ADDRESS"))
+    scheduler: Any = field(
+        default=None, metadata=_about("Address of a Dask scheduler to run on; or `gpus`, for all GPUs here.", "ADDRESS")
+    )
     """An address or, in Python, a `distributed.Client`."""
 
     def __post_init__(self) -> None:

@@ -90,7 +90,7 @@ class Cluster:
                         future.release()
                 if time.monotonic() < looked + _LOOK_EVERY_S:
                     continue
-                workers, looked = self._workers(), time.monotonic()
+                workers, looked = self._workers(workers), time.monotonic()
                 if workers.gpus or not workers.cpus:
                     gpu_seen = looked
                 elif needs_gpu and looked > gpu_seen + _CONNECT_S:
@@ -145,13 +145,13 @@ class Cluster:
         except (CancelledError, OSError) as error:
             raise self._lost(error) from error
 
-    def _workers(self) -> Workers:
+    def _workers(self, before: Workers | None = None) -> Workers:
         try:
             workers = Workers.of(self._client.scheduler_info(n_workers=-1)["workers"])
         except OSError as error:
             raise self._lost(error) from error
-        if not workers.threads:
-            _log.warning("The Dask scheduler has no workers yet; waiting for one.")
+        if not workers.threads and (before is None or before.threads):
+            _log.warning("The Dask scheduler has no workers; waiting for one.")
         return workers
 
     def _killed(self, job: Job) -> TransientError:

@@ -12,7 +12,7 @@ from wsi_engine.annotations import read_annotations
 from wsi_engine.backends import Choice, open_backend
 from wsi_engine.model import load_model
 from wsi_engine.options import Options
-from wsi_engine.pipeline.threads import Scheduler, Threads
+from wsi_engine.pipeline.threads import Feeding, Scheduler, Threads
 from wsi_engine.slide.sources import Source
 from wsi_engine.summary import ModelSummary, Settings, Summary
 from wsi_engine.version import __version__
@@ -43,7 +43,7 @@ class Engine:
         if options.scheduler is not None:
             from wsi_engine.pipeline.cluster import Cluster
 
-            self.scheduler = Cluster(options.scheduler, self.stop)
+            self.scheduler = Cluster(options.scheduler, self.stop, options.threads)
         self._backend: Future[Choice] | None = None
         self._lock = threading.Lock()
 
@@ -57,7 +57,7 @@ class Engine:
 
     def load_backend(self, *, wait: bool) -> None:
         """Load the model while the first slide is surveyed; never, if all are finished. A cluster loads its own."""
-        if self.scheduler is not self.threads:
+        if self.options.scheduler is not None:
             return
         with self._lock:
             self._backend = self._backend or self.threads.submit(self._open_backend)
@@ -67,6 +67,8 @@ class Engine:
     def _open_backend(self) -> Choice:
         choice = open_backend(self.model.reference, self.model.sha256, self.options.backend)
         _log.info("Backend: %s (%s)", choice.backend.name, choice.reason)
+        if choice.backend.on_gpu:
+            self.scheduler = Feeding(self.threads)
         return choice
 
     def mpp_of(self, source: Source) -> float | None:

@@ -58,7 +58,7 @@ class Threads:
         from dask.local import get_async
 
         def task(block: Block) -> _R:
-            return finish(job, prepare(job, block))
+            return finish(job, self._prepare(job, block))
 
         # Dask starts ready tasks in the order of their keys, last first; blocks come fullest first.
         graph = {("block", -block.index): (partial(task, block),) for block in blocks}
@@ -68,7 +68,26 @@ class Threads:
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
+    def _prepare(self, job: Job, block: Block) -> Prepared:
+        return prepare(job, block)
+
     def _unless_stopped(self, function: Callable[..., _R], *arguments: Any) -> _R:
         if self._stop.is_set():
             raise Stopped
         return function(*arguments)
+
+
+class Feeding(Threads):
+    """For a GPU: these threads only wait, first for the cores and then for the GPU, so that no core has to."""
+
+    def __init__(self, cores: Threads) -> None:
+        super().__init__(blocks_to_feed(cores._count), cores._stop)
+        self._cores = cores
+
+    def _prepare(self, job: Job, block: Block) -> Prepared:
+        return self._cores.submit(prepare, job, block).result()
+
+
+def blocks_to_feed(cores: int) -> int:
+    """How many blocks are under way at once: one on each core, and enough at the GPU to fill its next batches."""
+    return cores + cores // 2 + 4
