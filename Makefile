@@ -22,7 +22,8 @@ check: $(VENV)/.dev
 	$(BIN)/mypy
 
 bench: $(VENV)/.dev
-	$(BIN)/python -m benchmarks $(OPTIONS)
+	@test -n "$(IMAGES)" || { echo "Give a folder of H&E images: make bench IMAGES=folder"; exit 2; }
+	$(BIN)/python -m benchmarks "$(IMAGES)" $(OPTIONS)
 
 gpu-check: $(VENV)/.gpu $(DEMO)
 	WSI_ENGINE_NEED_GPU=1 $(BIN)/pytest tests/backends/test_suite.py

@@ -13,7 +13,7 @@ from wsi_engine.arrays import Indices
 from wsi_engine.errors import SlideError
 from wsi_engine.files import remove
 from wsi_engine.grid import Grid
-from wsi_engine.outputs.tile_store import Manifest, create_store, finish_store, open_store, write_chunks
+from wsi_engine.outputs.tile_store import Manifest, chunk_reader, create_store, finish_store, open_store, write_chunks
 from wsi_engine.pipeline.blocks import Job, Prepared
 from wsi_engine.pipeline.journal import Log
 from wsi_engine.pipeline.plan import Plan, group, make_block
@@ -36,7 +36,10 @@ def tile(stages: Stages, plan: Plan, path: Path, *, margin: bool = True) -> Plan
     engine, key = stages.engine, f"{stages.key}{'+margin' * margin}"
     with stages.timed("tile"):
         with suppress(SlideError):
-            if open_store(path)[0].key == key:
+            manifest, _, stored = open_store(path)
+            if manifest.key == key:
+                read = chunk_reader(path)  # which refuses a damaged chunk; the store is then made again
+                engine.threads.map(lambda place: read(*place[::-1]).size, np.argwhere(stored).tolist())
                 return plan_from_store(engine, path)
         wanted = plan.chunks()
         if margin:

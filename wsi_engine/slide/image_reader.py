@@ -1,5 +1,6 @@
 """Untiled pictures, held whole in memory."""
 
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -33,22 +34,25 @@ def untiled_levels(width_px: int, height_px: int) -> tuple[Level, ...]:
 
 def open_image(path: Path, *, is_png: bool) -> ImageReader:
     """Read a PNG or JPEG. Its dots per inch are for printers, so it states no scale."""
-    from PIL import JpegImagePlugin, PngImagePlugin
-
+    content = path.read_bytes()
     try:
-        # Pillow reads the header, but not the pixels: it decodes damaged JPEG data without a word.
-        with (PngImagePlugin.PngImageFile if is_png else JpegImagePlugin.JpegImageFile)(path) as image:
-            size_px, mode = image.size, image.mode
+        if is_png:
+            width_px, height_px, colour_type = struct.unpack_from(">IIxB", content, 16)
+            is_grey = not colour_type & 2
+        else:
+            height_px, width_px, colour_space, _ = simplejpeg.decode_jpeg_header(content)
+            is_grey = colour_space == "Gray"
+        size_px = (width_px, height_px)
         check_size(path, *size_px, tiled=False)
-        if mode not in ("RGB", "RGBA", "P", "CMYK"):
+        if is_grey:
             raise NotASlideError(f"{path}: is a grey image, not brightfield colour. {NOT_BRIGHTFIELD}")
         if is_png:
             import imagecodecs
 
-            pixels = to_rgb(imagecodecs.png_decode(path.read_bytes()))
+            pixels = to_rgb(imagecodecs.png_decode(content))
         else:
-            pixels = simplejpeg.decode_jpeg(path.read_bytes(), strict=True)
-    except (OSError, SyntaxError, ValueError, RuntimeError) as error:
+            pixels = simplejpeg.decode_jpeg(content, strict=True)  # Pillow decodes damaged data without a word
+    except (struct.error, ValueError, RuntimeError) as error:
         raise SlideError(f"{path}: is damaged or cut short ({explain(error)}). {COPY_AGAIN}") from error
     kind = "png" if is_png else "jpeg"
     return ImageReader(

@@ -8,8 +8,10 @@ import numpy as np
 from tifffile import TiffFile
 
 from wsi_engine.arrays import Pixels
+from wsi_engine.grid import Box, Frame
 from wsi_engine.slide import dicom
-from wsi_engine.slide.base import Level, Reader, TileError
+from wsi_engine.slide.base import Reader, TileError
+from wsi_engine.slide.mosaic import Mosaic
 from wsi_engine.slide.openslide_reader import OpenSlideReader
 from wsi_engine.slide.tiff_check import all_pages, find_damage
 from wsi_engine.slide.tiff_reader import TiffReader
@@ -41,24 +43,23 @@ def _decode_directly(reference: OpenSlideReader, tiff: TiffFile) -> TiffReader |
     pages = {(page.imagewidth, page.imagelength): page for page in all_pages(tiff) if page.is_tiled}
     wanted = [pages.get((level.width_px, level.height_px)) for level in info.levels]
     images = [TiffImage([page]) for page in wanted if page is not None and is_colour_jpeg(page)]
-    if len(images) != len(wanted) or images[0].tile_px != (info.levels[0].tile_width_px, info.levels[0].tile_height_px):
+    if len(images) != len(wanted):
         return None
     levels = tuple(level for stored, image in enumerate(images) for level in image.levels(images[0].size_px, stored))
     direct = TiffReader(replace(info, reader="direct", levels=levels), tiff, images)
     for index in np.argsort(images[0].byte_counts[0])[:-4:-1]:
         row, column = divmod(int(index), images[0].columns)
-        expected = _try_tile(reference, info.levels[0], column, row)
+        box = levels[0].tile_box(column, row)
+        expected, found = (_try_reading(reader, box) for reader in (reference, direct))
         if expected is not None:
-            found = _try_tile(direct, levels[0], column, row)
             return direct if found is not None and np.array_equal(found, expected) else None
     return None
 
 
-def _try_tile(reader: Reader, level: Level, column: int, row: int) -> Pixels | None:
-    try:
-        return reader.read_tile(level, column, row)
-    except TileError:
-        return None
+def _try_reading(reader: Reader, box: Box) -> Pixels | None:
+    mosaic = Mosaic(reader)
+    pixels = mosaic.read(Frame(reader.info.bounds, 1, 1, 1, 1), box)
+    return None if mosaic.losses.findings else pixels
 
 
 def _find_missing_parts(reader: OpenSlideReader) -> tuple[str, ...]:

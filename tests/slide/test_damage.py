@@ -1,0 +1,126 @@
+"""A damaged file costs only what is damaged, and never passes for whole."""
+
+import shutil
+
+import numpy as np
+import openslide
+import pytest
+import tifffile
+
+from tests.support.colour_model import write_colour_model
+from tests.support.results import run, tiles
+from tests.support.synthetic import corrupt_tile, lesion_slide, overwrite, picture, stored_tile, write_tiff
+
+
+def drop_tile(path, page, x, y):
+    offset, _ = stored_tile(path, page, x, y)
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        image = tiff.pages[page]
+        counts = [0 if at == offset else n for at, n in zip(image.dataoffsets, image.databytecounts, strict=True)]
+        image.tags["TileByteCounts"].overwrite(counts)
+
+
+@pytest.mark.parametrize("compression", ["jpeg", "lzw"], ids=["direct", "openslide"])
+def test_a_corrupt_tile_costs_only_its_own_area(tmp_path, colour_model, compression):
+    path = lesion_slide(tmp_path / "a.svs", compression=compression)
+    whole = run(path, colour_model, tmp_path / "whole")
+    summary = run(corrupt_tile(path, 0, 250, 750), colour_model, tmp_path / "out")
+    assert (summary.status, summary.label, summary.carcinoma, summary.needs_review) == ("incomplete", None, None, True)
+    assert summary.regions[0].area_mm2 == pytest.approx(whole.regions[0].area_mm2, rel=0.01)
+    assert summary.quality.unreadable_share == pytest.approx(0.24**2 / whole.quality.tissue_mm2, rel=0.1)
+    assert str(path) in summary.error
+
+
+@pytest.mark.parametrize("compression", ["jpeg", "lzw"], ids=["direct", "openslide"])
+def test_a_damaged_low_resolution_level_hides_no_tissue(tmp_path, compression):
+    model = write_colour_model(tmp_path / "coarse", mpp=4, tile_width_px=32, tile_height_px=32)
+    path = lesion_slide(tmp_path / "a.svs", compression=compression)
+    whole = run(path, model, tmp_path / "whole")
+    summary = run(corrupt_tile(path, 1, 0, 0), model, tmp_path / "out")
+    assert (summary.status, summary.quality.unreadable_share) == ("incomplete", 0)
+    assert summary.area_mm2 == pytest.approx(whole.area_mm2, abs=0.01)
+
+
+@pytest.fixture
+def wide(tmp_path):
+    """Wide enough that its overview comes from its second level."""
+    pixels = picture(8200, 1024, ("normal", (0, 0, 1024, 1024)), ("invasive", (256, 256, 512, 512)))
+    return write_tiff(tmp_path / "wide.tif", pixels, downsamples=(1, 4), compression="jpeg")
+
+
+def test_a_tile_missing_from_the_overview_is_made_from_the_level_below(wide, tmp_path, colour_model):
+    drop_tile(wide, 1, 64, 64)
+    assert run(wide, colour_model, tmp_path / "out").label == "invasive"
+
+
+def test_an_empty_tile_is_glass_unless_the_overview_shows_tissue_there(wide, tmp_path, colour_model):
+    drop_tile(wide, 0, 1100, 300)
+    assert run(wide, colour_model, tmp_path / "out").status == "ok"
+    drop_tile(wide, 0, 300, 300)
+    assert run(wide, colour_model, tmp_path / "out").status == "incomplete"
+
+
+def test_a_file_whose_writer_has_not_filled_in_its_index_is_not_blank_glass(tmp_path, colour_model):
+    path = write_tiff(tmp_path / "a.tif", picture(900, 900, ("normal", (0, 0, 900, 900))))
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        tiff.pages[0].tags["TileByteCounts"].overwrite([0] * 64)
+    assert run(path, colour_model, tmp_path / "out").status in ("incomplete", "failed")
+
+
+def test_a_dicom_series_with_a_truncated_file_is_not_ok(data, tmp_path, colour_model):
+    folder = shutil.copytree(data / "slides/dicom-cmu1", tmp_path / "case", copy_function=shutil.copyfile)
+    scan = max(folder.iterdir(), key=lambda path: path.stat().st_size)
+    scan.write_bytes(scan.read_bytes()[:-500])
+    assert run(folder, colour_model, tmp_path / "out").status in ("incomplete", "failed")
+
+
+def openslide_fails(path):
+    try:
+        with openslide.OpenSlide(path) as slide:
+            slide.read_region((0, 0), 0, slide.dimensions)
+    except openslide.OpenSlideError:
+        return True
+    return False
+
+
+FUZZED = {
+    "CMU-1-Small-Region.svs": 70,
+    "CMU-1-Small-Region.jpeg.tiff": 50,
+    "OS-1-detail.ome.tif": 50,
+    "BRACS_1640_N_3_cropped.tiff": 40,
+    "camelyon-overview.dcm": 50,
+    "CMU-1-Small-Region.webp.tiff": 20,
+    "tcga-cr-7395-01a-01-ts1.svs": 8,
+    "../bach/benign/b001.jpg": 20,
+}
+
+
+@pytest.mark.parametrize("name", FUZZED)
+def test_spoilt_copies_of_real_slides_are_never_taken_for_whole(data, tmp_path, name):
+    """Every copy ends in a status with a known cause; one that is `ok` decodes in OpenSlide too."""
+    model = write_colour_model(tmp_path / "model", mpp=2, tile_width_px=64, tile_height_px=64)
+    original = data / "slides" / name
+    content, rng = original.read_bytes(), np.random.default_rng(len(name))
+    mpp = 1 if name.startswith("CMU") else 2
+    reference_reads = not openslide_fails(original) and not name.startswith("tcga")
+    whole = run(original, model, tmp_path / "whole", mpp=mpp)
+    for trial in range(FUZZED[name]):
+        path = tmp_path / str(trial) / original.name
+        path.parent.mkdir()
+        kind = ("cut", "zero tail", "noise", "header")[trial % 4]
+        at = int(rng.integers(len(content) - 100))
+        path.write_bytes(content[:at] if kind == "cut" else content)
+        if kind == "zero tail":
+            overwrite(path, at, bytes(len(content) - at))
+        elif kind == "noise":
+            overwrite(path, at, rng.bytes(min(2000, len(content) - at)))
+        elif kind == "header":
+            for place in rng.integers(-900, 900, 6):
+                overwrite(path, int(place) % len(content), rng.bytes(1))
+        summary = run(path, model, path.parent / "out", mpp=mpp)
+        assert "unexpected" not in (summary.error or ""), (trial, kind)
+        if kind in ("cut", "zero tail"):
+            assert summary.status in ("failed", "incomplete"), (trial, kind, at)
+        elif summary.status == "ok" and reference_reads and kind == "noise" and openslide_fails(path):
+            assert np.array_equal(tiles(summary), tiles(whole)), (trial, kind, at)
+        shutil.rmtree(path.parent)
