@@ -32,17 +32,20 @@ class _Commands(TyperGroup):
             return None
         module, name = _COMMANDS[cmd_name].split(":")
         target = getattr(import_module(module), name)
-        holder = typer.Typer(add_completion=False)
+        holder = typer.Typer(add_completion=False, rich_markup_mode=None)
         if isinstance(target, typer.Typer):
             holder.add_typer(target, name=cmd_name)
         else:
             holder.command(cmd_name)(target)
-        return typer.main.get_group(holder).commands[cmd_name]
+        command = typer.main.get_group(holder).commands[cmd_name]
+        command.short_help = command.get_short_help_str(limit=200)  # its whole first sentence, not cut at the margin
+        return command
 
 
 app = typer.Typer(
     cls=_Commands,
     no_args_is_help=True,
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Inputs = Annotated[
     list[str],
-    typer.Argument(metavar="INPUT...", help="Slides, images, tile stores, folders, or CSV lists with a `path` column."),
+    typer.Argument(metavar="INPUT", help="Slides, images, tile stores, folders, or CSV lists with a `path` column."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one line of JSON for each slide.")]
 

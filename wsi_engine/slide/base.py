@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from wsi_engine.arrays import Pixels
 from wsi_engine.errors import SlideError
-from wsi_engine.grid import Box, square
+from wsi_engine.grid import Box
 
 MAX_SIDE_PX = 500_000
 MAX_UNTILED_PX = 600_000_000
@@ -41,8 +41,10 @@ class Level:
 
     def tile_box(self, column: int, row: int) -> Box:
         """In this level's pixels, cut at its edge."""
-        whole = square(column, row, self.tile_width_px, self.tile_height_px)
-        return whole.intersect(Box(0, 0, self.width_px, self.height_px))
+        left, top = column * self.tile_width_px, row * self.tile_height_px
+        return Box(
+            left, top, min(left + self.tile_width_px, self.width_px), min(top + self.tile_height_px, self.height_px)
+        )
 
 
 def downsamples(base_px: tuple[int, int], size_px: tuple[int, int]) -> tuple[float, float]:

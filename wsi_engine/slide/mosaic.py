@@ -63,20 +63,18 @@ class Mosaic:
         to_level = (1 / level.downsample_x, 1 / level.downsample_y)
         window = box.scaled(frame.step_x, frame.step_y).moved(*frame.bounds[:2]).scaled(*to_level)
         inside = window.intersect(_cover(level, frame.bounds))
-        parts = [
-            (level.tile_box(column, row), self._cached_tile(level, column, row))
-            for column, row in inside.squares(level.tile_width_px, level.tile_height_px)
-        ]
-        if parts and inside == window and all(tile is not None for _, tile in parts):
+        if inside == window and not window.is_empty:
             pixels = np.empty((window.height, window.width, 3), np.uint8)
         else:
             pixels = filled(max(1, window.width), max(1, window.height), self._fill)
-        for tile_box, tile in parts:
-            if tile is not None:
-                shared = tile_box.intersect(inside)
-                pixels[shared.within(window)] = tile[shared.within(tile_box)]
-            else:
-                self._absent.add(tile_box.scaled(level.downsample_x, level.downsample_y))
+        across = _pieces(inside.left, inside.right, level.tile_width_px, window.left)
+        for row, tile_rows, rows in _pieces(inside.top, inside.bottom, level.tile_height_px, window.top):
+            for column, tile_columns, columns in across:
+                if (tile := self._cached_tile(level, column, row)) is not None:
+                    pixels[rows, columns] = tile[tile_rows, tile_columns]
+                else:
+                    pixels[rows, columns] = self._fill
+                    self._absent.add(level.tile_box(column, row).scaled(level.downsample_x, level.downsample_y))
         return resize(pixels, box.width, box.height)
 
     def paint(self, level: Level, tiles: Iterable[tuple[int, int]], area: Box, picture: Pixels, painted: Mask) -> None:
@@ -128,6 +126,17 @@ class Mosaic:
         picture, painted = filled(box.width, box.height, self._fill), np.zeros((box.height, box.width), bool)
         self.paint(finer, tiles_of(finer, area), area, picture, painted)
         return picture if painted.any() else None
+
+
+def _pieces(start: int, stop: int, tile_px: int, origin: int) -> list[tuple[int, slice, slice]]:
+    """Cut a span at the tiles' edges: each tile's number, the piece in that tile, and the piece from `origin`."""
+    pieces = []
+    while start < stop:
+        index, offset = divmod(start, tile_px)
+        length = min(tile_px - offset, stop - start)
+        pieces.append((index, slice(offset, offset + length), slice(start - origin, start - origin + length)))
+        start += length
+    return pieces
 
 
 def _cover(level: Level, area: Box) -> Box:
