@@ -61,7 +61,7 @@ def _why_no_gpu() -> str | None:
 def _onnx(model: Model, reason: str) -> Choice:
     from wsi_engine.backends.onnx_cpu import OnnxBackend
 
-    return Choice(OnnxBackend(model), reason)
+    return Choice(OnnxBackend(model, int8=model.card.int8 is not None), reason)
 
 
 def _tensorrt(model: Model) -> Choice:

@@ -3,29 +3,24 @@
 from collections.abc import Sequence
 
 import numpy as np
-import onnxruntime
 
 from wsi_engine.arrays import Floats, Pixels
-from wsi_engine.errors import ModelError, explain
+from wsi_engine.errors import ModelError
 from wsi_engine.model import Model
+from wsi_engine.model.folder import INT8_GRAPH_FILE
+from wsi_engine.model.session import foreign_errors, open_session
 
 
 class OnnxBackend:
     """One tile a call on the caller's thread: its activations then stay in that core's cache, which beats batching."""
 
-    name = "onnx"
     on_gpu = False
 
-    def __init__(self, model: Model) -> None:
-        settings = onnxruntime.SessionOptions()
-        settings.intra_op_num_threads = 1
-        settings.log_severity_level = 4
-        try:
-            self._session = onnxruntime.InferenceSession(model.graph_path, settings, providers=["CPUExecutionProvider"])
-        except Exception as error:  # ONNX Runtime's errors have no common base
-            raise ModelError(
-                f"{model.graph_path}: cannot be loaded ({explain(error)}). Copy or export it again."
-            ) from error
+    def __init__(self, model: Model, *, int8: bool = False) -> None:
+        self.name = "onnx-int8" if int8 else "onnx"
+        path = model.folder / INT8_GRAPH_FILE if int8 else model.graph_path
+        with foreign_errors(f"{path}: cannot be loaded", "Copy or export it again."):
+            self._session = open_session(path)
         card = model.card
         inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
         expected = [
@@ -35,7 +30,7 @@ class OnnxBackend:
         found = [(each.type, each.shape) for each in (*inputs, *outputs)]
         if len(found) != 2 or not all(_fits(*each, *wanted) for each, wanted in zip(found, expected, strict=True)):
             raise ModelError(
-                f"{model.graph_path}: takes and gives {found}, but its card needs {expected}. "
+                f"{path}: takes and gives {found}, but its card needs {expected}. "
                 "Mend the card, or make the folder with `wsi-engine models import`."
             )
         self._input = inputs[0].name

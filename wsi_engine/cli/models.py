@@ -1,4 +1,4 @@
-"""`wsi-engine models`: list, describe, import and quantise."""
+"""`wsi-engine models`: list, describe, import and quantize."""
 
 import json
 import sys
@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from wsi_engine.errors import needs_extra
+from wsi_engine.cli.run import Inputs
+from wsi_engine.errors import UsageError, needs_extra
+from wsi_engine.options import Options
 
 if TYPE_CHECKING:
     from wsi_engine.model import Model
@@ -109,6 +111,36 @@ def import_(
     )
     check = f"within {imported.difference:.1e} of {imported.checked_against}, on synthetic tiles"
     _describe(imported.model, ("checked", check))
+
+
+@models.command()
+def quantize(
+    name: ModelName,
+    inputs: Inputs,
+    output: NewFolder,
+    mpp: Annotated[float | None, typer.Option(metavar="X", help="The slides' scale, in place of their own.")] = None,
+    tiles: Annotated[int, typer.Option(metavar="N", min=200, max=100_000, help="Tiles to compare on.")] = 1000,
+) -> None:
+    """Copy a model with an 8-bit graph for the CPU, if that gives the same class for 99% of these slides' tiles."""
+    with needs_extra("models", "Quantizing a model"):
+        from wsi_engine.model.quantize import CALIBRATION_TILES, MIN_CHECKED_TILES, quantize
+    from wsi_engine.model import load_model
+    from wsi_engine.model.folder import new_folder
+    from wsi_engine.pipeline.engine import Engine
+    from wsi_engine.pipeline.sampling import draw_places, read_places
+    from wsi_engine.slide.sources import find_sources
+
+    output = output.expanduser()
+    with new_folder(output) as trial, Engine(Options(model=name, mpp=mpp, overlap=0)) as engine:
+        places = draw_places(engine, find_sources(inputs), CALIBRATION_TILES + tiles)
+        calibration, held_out = places[:CALIBRATION_TILES], places[CALIBRATION_TILES:]
+        if len(held_out) < MIN_CHECKED_TILES:
+            needed = CALIBRATION_TILES + MIN_CHECKED_TILES
+            raise UsageError(f"The slides hold {len(places)} tiles of tissue, and {needed} are needed. Add slides.")
+        print(f"Calibrating on {len(calibration)} tiles, and comparing on {len(held_out)} others.", file=sys.stderr)
+        exact, rough = quantize(engine.model, read_places(calibration), read_places(held_out), trial)
+    speed = f"{rough * 1000:.1f} ms a tile on one core of this CPU, against {exact * 1000:.1f} ms in 32 bits"
+    _describe(load_model(output), ("speed", speed))
 
 
 def _as_json(model: "Model") -> str:

@@ -41,17 +41,9 @@ class Model:
         return self.folder / GRAPH_FILE
 
     @property
-    def cpu_graph_path(self) -> Path:
-        return self.folder / _graph_files(self.card)[-1]
-
-    @property
     def reference(self) -> str:
         """What `load_model` finds it by on another machine."""
         return self.hub_name or (self.folder.name if self.folder.parent == BUNDLED else str(self.folder))
-
-
-def _graph_files(card: Card) -> list[str]:
-    return [GRAPH_FILE, INT8_GRAPH_FILE] if card.int8 else [GRAPH_FILE]
 
 
 def bundled_names() -> list[str]:
@@ -88,7 +80,7 @@ def _load(find: Callable[[str], Path]) -> Model:
         text = card_path.read_bytes()
         card = Card.model_validate_json(text.decode("utf-8-sig"))
         digest = hashlib.sha256(text)
-        for file in _graph_files(card):
+        for file in [GRAPH_FILE, INT8_GRAPH_FILE] if card.int8 else [GRAPH_FILE]:
             with find(file).open("rb") as graph:
                 hashlib.file_digest(graph, lambda: digest)
     except OSError as error:

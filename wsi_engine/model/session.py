@@ -15,6 +15,8 @@ def one_thread() -> onnxruntime.SessionOptions:
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = 1
     settings.log_severity_level = 4
+    # Without VNNI, the fast 8-bit kernels overflow unnoticed. This picks exact ones there, and only there.
+    settings.add_session_config_entry("session.x64quantprecision", "1")
     return settings
 
 

@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_engine.arrays import Pixels
+from wsi_engine.backends.reference import drawn_tiles
 from wsi_engine.errors import ModelError, needs_extra
 from wsi_engine.model.card import Card
 from wsi_engine.model.folder import GRAPH_FILE, Model, load_model, new_folder, write_card
 from wsi_engine.model.importing.facts import Ask, Facts, complete
 from wsi_engine.model.importing.from_onnx import onnx_original, read_graph, with_graph_facts
-from wsi_engine.model.importing.original import Feed, Original, Scores, probabilities, trial_tiles
+from wsi_engine.model.importing.original import Feed, Original, Scores, probabilities
 from wsi_engine.model.importing.sources import Source, find_source
 from wsi_engine.model.importing.wrapping import write_wrapped
 from wsi_engine.model.session import foreign_errors, open_session, run
@@ -58,10 +59,10 @@ def import_model(
             checkpoint = Checkpoint(source.path, facts, feed) if source.kind == "checkpoint" else None
             original = checkpoint.original if checkpoint else torchscript_original(source.path, feed)
 
-        tiles = trial_tiles(*feed.tile_px)
+        card = _card(source, facts, feed, folder)
+        tiles = np.stack(drawn_tiles(card)[::2])
         scores = _score(source.path, original, feed, tiles, facts)
         kind = _kind_of_scores(source.path, scores, facts.scores or original.scores)
-        card = _card(source, facts, feed, folder)
         order = [facts.all_classes().index(name) for name in card.classes]
         expected = probabilities(scores, kind)[:, order]
         check = partial(_compare, source.path, trial, tiles, expected)

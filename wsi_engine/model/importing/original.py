@@ -59,18 +59,3 @@ def probabilities(scores: NDArray[np.float64], kind: Scores) -> NDArray[np.float
         return scores
     odds = np.exp(scores - scores.max(axis=1, keepdims=True))
     return np.asarray(odds / odds.sum(axis=1, keepdims=True))
-
-
-def trial_tiles(width_px: int, height_px: int) -> Pixels:
-    """Seeded pictures with blotches of haematoxylin and eosin, from coarse to fine, and one of every colour."""
-    generator = np.random.default_rng(0)
-
-    def field(cells: int) -> NDArray[np.float32]:
-        coarse = Image.fromarray(generator.random((cells, cells), np.float32))
-        return np.asarray(coarse.resize((width_px, height_px), Image.Resampling.BILINEAR))[..., None]
-
-    tiles = [
-        245 * np.exp(-strength * (field(cells) ** 3 * [1.3, 1.4, 0.6] + field(cells // 2) * [0.1, 0.7, 0.2]))
-        for cells, strength in ((8, 0.3), (24, 1), (48, 1.5), (128, 0.8))
-    ]
-    return np.stack([*tiles, 255 * np.dstack([field(16) for _ in range(3)])]).astype(np.uint8)
