@@ -1,28 +1,169 @@
-"""A slide's result in Python."""
+"""A slide's result in Python. The summary is at hand; outlines, heatmap and tiles are read when first asked for."""
 
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from pydantic import ConfigDict, Field
+from shapely.geometry import shape
+from shapely.geometry.base import BaseGeometry
+
+from wsi_engine.arrays import Floats
+from wsi_engine.errors import SlideError, UsageError, explain
+from wsi_engine.files import UNREADABLE, size_bytes
 from wsi_engine.options import PathLike
-from wsi_engine.summary import Status, Summary
+from wsi_engine.outputs import words
+from wsi_engine.slide.sources import RESULTS_MARK
+from wsi_engine.summary import SUMMARY_FILE, RegionSummary, Scope, Status, Summary
+
+_NOTEBOOK_PX = 900
 
 
-@dataclass(frozen=True)
+class Region(RegionSummary):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    outline: BaseGeometry = Field(repr=False)
+    """A polygon or multipolygon, in the frame of `bounds_px`."""
+
+
+@dataclass(frozen=True, repr=False)
 class Result:
     summary: Summary
+    """All of `summary.json`."""
 
     @property
     def status(self) -> Status:
         return self.summary.status
 
     @property
+    def error(self) -> str | None:
+        return self.summary.error
+
+    @property
     def label(self) -> str | None:
+        """None unless the status is "ok". It speaks only of its `scope`."""
         return self.summary.label
 
     @property
+    def scope(self) -> Scope | None:
+        return self.summary.scope
+
+    @property
+    def carcinoma(self) -> bool | None:
+        """None without a label, or if the model knows no carcinoma."""
+        return self.summary.carcinoma
+
+    @property
+    def needs_review(self) -> bool:
+        return self.summary.needs_review
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """From least to most severe."""
+        return self.summary.model.classes
+
+    @property
+    def probabilities(self) -> dict[str, float] | None:
+        """The mean over the tiles of the region that decided the label; of all tissue where none did."""
+        return self.summary.probabilities
+
+    @property
+    def area_mm2(self) -> dict[str, float]:
+        return self.summary.area_mm2
+
+    @property
+    def slide(self) -> Path:
+        return Path(self.summary.slide)
+
+    @property
     def output(self) -> Path:
+        """The slide's folder of results."""
         return Path(self.summary.output)
 
+    @cached_property
+    def regions(self) -> tuple[Region, ...]:
+        """Lesions: those that count first, then the more severe, then the larger."""
+        with self._reading("regions.geojson") as path:
+            features = json.loads(path.read_bytes())["features"]
+            return tuple(
+                Region(**dict(region), outline=shape(feature["geometry"]))
+                for region, feature in zip(self.summary.regions, features, strict=True)
+            )
 
-def load(folder: PathLike) -> Result:
-    return Result(Summary.read(Path(folder)))
+    @cached_property
+    def heatmap(self) -> Floats:
+        """(rows, columns, classes); NaN off tissue. Cells of `summary.geometry.cell_um` start at the slide's bounds."""
+        import zarr
+
+        with self._reading("heatmap.ome.zarr") as path:
+            return np.moveaxis(np.asarray(zarr.open_array(path / "0", mode="r", zarr_format=2)[:]), 0, -1)
+
+    @cached_property
+    def tiles(self) -> NDArray[np.void]:
+        """`tiles.csv` as a structured array, which `pandas.DataFrame` takes as it is."""
+        columns = [(name, "i8") for name in ("minx", "miny", "width", "height")]
+        columns += [(f"prob_{name}", "f4") for name in self.classes]
+        with self._reading("tiles.csv") as path:
+            if not self.summary.tiles:
+                return np.empty(0, columns)
+            return np.loadtxt(path, columns, delimiter=",", skiprows=1, ndmin=1, encoding="utf-8")
+
+    def plot(self) -> Image.Image:
+        """The heatmap over the slide, with the label and a legend. A notebook shows it; `.save()` stores it."""
+        with self._reading("overlay.jpg") as path, Image.open(path) as image:
+            return image.copy()
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[Path]:
+        """One of this result's files: never a later run's, nor one that is not whole."""
+        if name not in self.summary.files:
+            raise SlideError(f"{self.slide}: has no {name}, since it is {self.status}. {words.reason(self.summary)}")
+        path = self.output / name
+        try:
+            if Summary.read(self.output).key != self.summary.key:
+                raise SlideError(
+                    f"{self.output}: a later run has replaced this result. To keep both, give each its own output."
+                )
+            if size_bytes(path) != self.summary.files[name]:
+                raise ValueError("it is not as it was written")
+            yield path
+        except UNREADABLE as error:
+            raise SlideError(f"{path}: cannot be read ({explain(error)}). Run the slide again.") from error
+
+    def __repr__(self) -> str:
+        return f"<Result of {words.slide_name(self.summary)}: {words.headline(self.summary)}>"
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        from wsi_engine.outputs.pages.rendering import data_uri, render
+        from wsi_engine.outputs.painting import fit, to_jpeg
+
+        summary, picture, note = self.summary, None, words.reason(self.summary)
+        try:
+            picture = data_uri("jpeg", to_jpeg(fit(np.asarray(self.plot()), _NOTEBOOK_PX)))
+        except SlideError as error:
+            note = note or str(error)
+        context = {"name": words.slide_name(summary), "headline": words.headline(summary), "note": note}
+        return words.encodable(render("notebook", context | {"summary": summary, "picture": picture}))
+
+
+def load(path: PathLike) -> Result:
+    """Open a stored result by the slide's folder or its `summary.json`, wherever that lies now."""
+    folder = Path(path).expanduser().absolute()
+    folder = (folder.parent if folder.name == SUMMARY_FILE else folder).resolve()
+    try:
+        summary = Summary.read(folder)
+    except OSError as error:
+        cause = "holds a whole run" if (folder / RESULTS_MARK).is_dir() else f"holds no result ({explain(error)})"
+        raise UsageError(f"{path}: {cause}. Give one slide's folder, such as results/NAME.") from error
+    except UNREADABLE as error:
+        raise UsageError(
+            f"{folder / SUMMARY_FILE}: is damaged, or not of this release ({explain(error)}). Run the slide again."
+        ) from error
+    return Result(summary.model_copy(update={"output": str(folder)}))

@@ -14,6 +14,13 @@ _TYPES: dict[str, Any] = {"output": str, "model": str, "roi": str | None, "sched
 """Where Python takes more than a command line can give."""
 
 
+def _model_names() -> list[str]:
+    """For the shell. Where none fits what is typed, it offers files."""
+    from wsi_engine.model.folder import bundled_names
+
+    return bundled_names()
+
+
 def with_options(*, without: tuple[str, ...] = ()) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command a flag for each field of `Options`, and hand them to its `options` parameter as one object."""
     chosen = [option for option in fields(Options) if option.name not in without]
@@ -32,7 +39,11 @@ def with_options(*, without: tuple[str, ...] = ()) -> Callable[[Callable[..., No
                 annotation=Annotated[
                     _TYPES.get(option.name, option.type),
                     typer.Option(
-                        f"--{option.name}", *["-o"] * (option.name == "output"), case_sensitive=False, **option.metadata
+                        f"--{option.name}",
+                        *["-o"] * (option.name == "output"),
+                        case_sensitive=False,
+                        autocompletion=_model_names if option.name == "model" else None,
+                        **option.metadata,
                     ),
                 ],
             )

@@ -25,7 +25,7 @@ if (uri == null) {
     println 'wsi-engine: nothing imported: the image is not a file on this computer.'
     return
 }
-File image = new File(uri)
+File image = java.nio.file.Paths.get(uri).toFile()
 def say = { message -> println "wsi-engine: ${image.name}: ${message}" }
 
 def matches = findResults(resultsFolder(), image)

@@ -10,7 +10,7 @@ from wsi_engine.analysis import Analysis
 from wsi_engine.arrays import Pixels, Rgb
 from wsi_engine.outputs.colours import OUTLINE, class_colours
 from wsi_engine.outputs.painting import fit, left_out, mark, paint_classes, paint_outlines, scale_bar, to_jpeg
-from wsi_engine.outputs.words import area, class_name, headline
+from wsi_engine.outputs.words import area, class_name, headline, shown_classes
 from wsi_engine.slide.mosaic import WHITE, filled
 from wsi_engine.summary import NOTICE
 
@@ -39,10 +39,10 @@ def write_overlay(analysis: Analysis, path: Path) -> None:
 
 def _legend(analysis: Analysis, side_px: int) -> list[tuple[Pixels, str, bool]]:
     """Each entry's swatch, its text, and whether that ends in a unit to be squared."""
-    summary = analysis.summary
+    summary, colours = analysis.summary, class_colours(analysis.card)
     entries = [
-        (filled(side_px, side_px, rgb), _plain(f"{class_name(name)} {area(summary.area_mm2[name])} mm"), True)
-        for name, rgb in class_colours(analysis.card).items()
+        (filled(side_px, side_px, colours[name]), _plain(f"{class_name(name)} {area(summary.area_mm2[name])} mm"), True)
+        for name in shown_classes(summary)
         if summary.area_mm2[name]
     ]
     for kind in left_out(analysis):
@@ -72,7 +72,7 @@ def _caption(analysis: Analysis, width_px: int, mpp: float) -> Pixels:
         draw.text((left + 1.4 * em, top + 0.85 * em), text, OUTLINE, font, "ls")
         if squared:
             draw.text((left + 1.45 * em + font.getlength(text), top + 0.5 * em), "2", OUTLINE, small, "ls")
-    note = f"{NOTICE} Untinted areas were not analysed. Model: {summary.model.name}"
+    note = f"{NOTICE} Areas with no tint were not analysed. Model: {summary.model.name}"
     draw.text((em, y + 2.9 * em), _plain(note), _FAINT, font, "ls")
 
     bar_um, bar_text = scale_bar(mpp * width_px / 6)

@@ -17,7 +17,7 @@ from wsi_engine.outputs.colours import INK, OUTLINE, OUTSIDE_ROI, UNREADABLE, cl
 from wsi_engine.resample import resize
 from wsi_engine.summary import RegionSummary
 
-OPACITY = 0.5
+OPACITY = 0.4
 VEIL_OPACITY = 0.75
 _HATCH_PX = 8
 
@@ -45,7 +45,7 @@ def class_tints(card: Card) -> NDArray[np.float64]:
 
     Healthy tissue is tinted faintly, so that lesions stand out; less so where its kinds must be told apart.
     """
-    healthy = 0.3 if card.first_lesion == 1 else 0.7
+    healthy = 0.27 if card.first_lesion == 1 else 0.8
     colours = class_colours(card).values()
     return np.array([*((*rgb, healthy if at < card.first_lesion else 1) for at, rgb in enumerate(colours)), [0] * 4])
 

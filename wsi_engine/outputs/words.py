@@ -11,11 +11,19 @@ _STATUSES = {
     "failed": "failed",
     "skipped": "skipped",
 }
+_MAX_SHOWN_CLASSES = 16
 _NAMED_BY_FOLDER = (".dcm", ".zarr")
 
 
 def class_name(name: str) -> str:
     return name.replace("_", " ")
+
+
+def shown_classes(summary: Summary) -> list[str]:
+    """From least to most severe. Of too many to show: the label, and the most severe that have any area."""
+    classes = summary.model.classes
+    ranked = sorted(classes, key=lambda name: (name == summary.label, summary.area_mm2[name] > 0))
+    return sorted(ranked[-_MAX_SHOWN_CLASSES:], key=classes.index)
 
 
 def outcome(summary: Summary) -> str:

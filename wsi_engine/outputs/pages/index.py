@@ -26,7 +26,7 @@ def write_index(summaries: Mapping[Path, Summary], path: Path) -> None:
         _row(folder, summary, summary.slide[shared:], colours[summary.model.classes]) for folder, summary in ordered
     ]
     context = {
-        "title": path.parent.name,
+        "title": f"Results in {path.parent.name}",
         "rows": rows,
         "models": sorted({summary.model.name for summary in summaries.values()}),
     }
@@ -38,27 +38,41 @@ def _severity(summary: Summary) -> tuple[int, int, float]:
     model, label = summary.model, summary.label
     if label is None:
         return {"incomplete": 5, "failed": 4, "no_tissue": 1}.get(summary.status, -1), 0, 0
+    rank = model.classes.index(label) - len(model.classes)
     if label in (model.carcinoma_classes or model.lesion_classes):
-        group = 6
-    else:
-        group = 3 if summary.needs_review else 2 if label in model.lesion_classes else 0
-    return group, model.classes.index(label) - len(model.classes), summary.area_mm2[label]
+        return 6, rank, summary.area_mm2[label]
+    if summary.needs_review:
+        return 3, 0, _area_mm2(summary, model.carcinoma_classes)
+    return 2 if label in model.lesion_classes else 0, rank, _area_mm2(summary, model.lesion_classes)
+
+
+def _area_mm2(summary: Summary, classes: tuple[str, ...]) -> float:
+    return sum(summary.area_mm2[name] for name in classes)
+
+
+def _note(summary: Summary) -> str:
+    if summary.error or not summary.quality:
+        return words.reason(summary)
+    notes = list(summary.quality.findings)
+    if summary.carcinoma is False and (area_mm2 := _area_mm2(summary, summary.model.carcinoma_classes)):
+        notes.insert(0, f"{words.area(area_mm2)} mm² scored as carcinoma, but did not decide the label.")
+    return " ".join(notes)
 
 
 def _row(folder: Path, summary: Summary, name: str, colours: Mapping[str, str]) -> dict[str, object]:
     quality, label = summary.quality, summary.label
-    row = {
+    row: dict[str, object] = {
         "name": words.encodable(name) if os.sep in name else words.slide_name(summary),
         "status": summary.status,
         "outcome": words.outcome(summary),
-        "note": words.reason(summary) or " ".join(quality.findings if quality else ()),
+        "note": _note(summary),
         "model": summary.model.name,
-        "scope": summary.scope and words.SCOPES[summary.scope],
+        "scope": summary.scope and (label or summary.scope == "roi") and words.SCOPES[summary.scope],
         "review": summary.needs_review,
         "folder": "report.html" in summary.files and quote(os.fsencode(folder.name), safe=""),
     }
     if label is not None and quality and summary.probabilities:
-        lesion_mm2 = sum(summary.area_mm2[each] for each in summary.model.lesion_classes)
+        lesion_mm2 = _area_mm2(summary, summary.model.lesion_classes)
         row |= {
             "colour": colours[label],
             "probability": _cell(summary.probabilities[label], f"{summary.probabilities[label]:.2f}"),

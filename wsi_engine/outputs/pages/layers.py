@@ -17,10 +17,10 @@ from wsi_engine.analysis import Analysis
 from wsi_engine.arrays import Mask, Pixels
 from wsi_engine.outputs.pages.rendering import data_uri
 from wsi_engine.outputs.painting import LeftOut, cells_on, class_tints, left_out, mask_on, outlined, rings, to_jpeg
+from wsi_engine.outputs.words import shown_classes
 from wsi_engine.summary import RegionSummary
 
 _MAX_OUTLINES = 2000
-_MAX_CLASS_MAPS = 16
 _RAMP_STEPS = 101
 """A colour for each whole percent; the page reads a probability back from its colour."""
 
@@ -67,13 +67,7 @@ def make_layers(analysis: Analysis) -> Layers:
     finer_than_picture = rows * columns > width * height
 
     def cell_map(indices: NDArray[Any], palette: NDArray[Any]) -> str:
-        """-1 takes the palette's last colour."""
-        pixels = (indices % len(palette)).astype(np.uint8)
-        image = Image.fromarray(cells_on(analysis, pixels, picture) if finer_than_picture else pixels)
-        image.putpalette(palette.astype(np.uint8).tobytes(), "RGBA")
-        content = io.BytesIO()
-        image.save(content, "PNG", compress_level=3)
-        return data_uri("png", content.getvalue())
+        return _png(cells_on(analysis, indices, picture) if finer_than_picture else indices, palette.astype(np.uint8))
 
     steps = np.linspace(0, 255, _RAMP_STEPS).round().astype(np.uint8)
     ramp = cv2.applyColorMap(steps, cv2.COLORMAP_VIRIDIS).reshape(-1, 3)[:, ::-1]
@@ -89,7 +83,7 @@ def make_layers(analysis: Analysis) -> Layers:
         classes=cell_map(heatmap.cell_classes(), np.rint(class_tints(card) * [1, 1, 1, 255])),
         probabilities={
             card.classes[at]: cell_map(np.nan_to_num(np.rint(heatmap.cells[..., at] * 100), nan=-1), ramp_palette)
-            for at in _mapped_classes(analysis)
+            for at in map(card.classes.index, shown_classes(analysis.summary))
         },
         ramp=ramp.tolist(),
         left_out=[(kind, _mask(kind.mask, picture)) for kind in left_out(analysis)],
@@ -97,10 +91,16 @@ def make_layers(analysis: Analysis) -> Layers:
     )
 
 
-def _mapped_classes(analysis: Analysis) -> list[int]:
-    """Where there are too many, the most severe of those that the slide shows."""
-    areas = list(analysis.summary.area_mm2.values())
-    return sorted(sorted(range(len(areas)), key=lambda at: areas[at] > 0)[-_MAX_CLASS_MAPS:])
+def _png(indices: NDArray[Any], palette: NDArray[np.uint8]) -> str:
+    """The palette is RGBA, and -1 takes its last colour."""
+    if len(palette) > 256:
+        image = Image.fromarray(palette[indices])
+    else:
+        image = Image.fromarray((indices % len(palette)).astype(np.uint8))
+        image.putpalette(palette.tobytes(), "RGBA")
+    content = io.BytesIO()
+    image.save(content, "PNG", compress_level=3)
+    return data_uri("png", content.getvalue())
 
 
 def _mask(mask: Mask, picture: Pixels) -> str:

@@ -52,15 +52,16 @@ function boxOf(element) {
   return { x: left, y: top, width: right - left, height: bottom - top };
 }
 
-function goTo(element) {
+/** Bring a box into the middle, to fill this share of the viewer. */
+function goTo(element, share = 0.7) {
   const box = boxOf(element);
   x = box.x + box.width / 2;
   y = box.y + box.height / 2;
-  zoom = limited(0.7 * fitted() * Math.min(viewer.clientWidth / box.width, viewer.clientHeight / box.height));
+  zoom = limited(share * fitted() * Math.min(viewer.clientWidth / box.width, viewer.clientHeight / box.height));
   draw();
   set($("#selection"), box);
   for (const each of $$("[data-box]")) each.classList.toggle("selected", each === element);
-  viewer.scrollIntoView({ block: "nearest" });
+  $("#slide").scrollIntoView({ block: "nearest" });
 }
 
 // Mouse, touch and keys.
@@ -99,18 +100,26 @@ viewer.addEventListener("keydown", (event) => {
   else zoomBy(factor);
 });
 for (const button of $$("[data-zoom]")) button.addEventListener("click", () => zoomBy(+button.dataset.zoom));
-for (const row of $$("tr[data-box]")) row.addEventListener("click", () => goTo(row));
+for (const place of $$("[data-box]:not(figure)")) place.addEventListener("click", () => goTo(place));
 
 // The heatmap.
 
-const allClasses = heat.getAttribute("href");
+const allClasses = heat.getAttribute("href"), slider = $("#opacity");
+const opacities = { classes: slider.value, probability: 0.7 }; // a ramp needs more to be read over the stain
+let mode = "classes";
+function fade(opacity) {
+  slider.value = opacities[mode] = opacity;
+  set($("#tint"), { opacity });
+}
 $("[role=radiogroup]").addEventListener("change", ({ target: { value } }) => {
   set(heat, { href: value ? facts.maps[value] : allClasses });
+  mode = value ? "probability" : "classes";
+  fade(opacities[mode]);
   $("#class-key").hidden = Boolean(value);
   $("#ramp").hidden = !value;
   $("#ramp b").textContent = value && `Probability of ${facts.names[value]}:`;
 });
-$("#opacity").addEventListener("input", ({ target }) => set($("#tint"), { opacity: target.value }));
+slider.addEventListener("input", () => fade(slider.value));
 $("#lines").addEventListener("change", ({ target }) => ($("#outlines").style.display = target.checked ? "" : "none"));
 
 const percents = new Map(facts.ramp.map((rgb, percent) => [`${rgb},255`, percent]));
@@ -135,10 +144,10 @@ for (const figure of $$("figure")) {
   const { src } = $("img", figure), inset = document.createElementNS(view.namespaceURI, "image");
   set(inset, { ...boxOf(figure), href: src, preserveAspectRatio: "none" });
   $("#detail").append(inset);
-  $("figcaption button", figure).addEventListener("click", () => goTo(figure));
+  $("figcaption button", figure).addEventListener("click", () => goTo(figure, 0.4));
   $("button", figure).addEventListener("click", () => {
     $("dialog img").src = src;
-    $("dialog span").textContent = $("figcaption span", figure).textContent;
+    $("dialog span").textContent = $("figcaption span", figure).innerText;
     $("dialog").showModal();
   });
 }

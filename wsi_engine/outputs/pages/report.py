@@ -11,6 +11,7 @@ from wsi_engine.outputs.colours import class_colours
 from wsi_engine.outputs.pages.layers import make_layers
 from wsi_engine.outputs.pages.rendering import data_uri, render
 from wsi_engine.outputs.painting import OPACITY, VEIL_OPACITY, scale_bar, to_jpeg
+from wsi_engine.slide.base import COPY_AGAIN
 from wsi_engine.slide.sources import STORE_NAME
 
 _MAX_LISTED = 200
@@ -30,20 +31,21 @@ def write_report(analysis: Analysis, path: Path) -> None:
     summary, card, layers = analysis.summary, analysis.card, make_layers(analysis)
     deciding = summary.regions[0] if summary.deciding_region else None
     counts = dict(zip(card.classes, tile_counts(analysis.heatmap.probabilities).tolist(), strict=True))
-    slight = [region for region in summary.regions if not region.counts]
     context = {
         "summary": summary,
         "card": card,
         "layers": layers,
         "colours": class_colours(card),
+        "shown": words.shown_classes(summary),
         "slide_name": words.slide_name(summary),
         "outcome": words.outcome(summary),
         "headline": words.headline(summary),
-        "reason": words.reason(summary),
+        "copy_again": COPY_AGAIN,
         "deciding": deciding,
         "tile_counts": deciding.tile_counts if deciding else counts,
-        "slight": len(slight),
-        "slight_carcinoma": sum(region.label in card.carcinoma_classes for region in slight),
+        "slight_carcinoma": [
+            region for region in summary.regions if region.label in card.carcinoma_classes and not region.counts
+        ],
         "outvoted": sum(counts[name] for name in card.carcinoma_classes)
         if summary.scope == "image" and summary.carcinoma is False
         else 0,
