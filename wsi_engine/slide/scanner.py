@@ -1,6 +1,7 @@
 """Opening a scanner's file: OpenSlide describes it, we check that it is whole, and decode what we can ourselves."""
 
-from contextlib import ExitStack
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,48 +12,56 @@ from wsi_engine.arrays import Pixels
 from wsi_engine.grid import Box, Frame
 from wsi_engine.slide import dicom
 from wsi_engine.slide.base import Reader, TileError
+from wsi_engine.slide.direct import DirectReader, SharedFile, StoredImage, pyramid
 from wsi_engine.slide.mosaic import Mosaic
 from wsi_engine.slide.openslide_reader import OpenSlideReader
 from wsi_engine.slide.tiff_check import all_pages, find_damage
-from wsi_engine.slide.tiff_reader import TiffReader
 from wsi_engine.slide.tiff_tiles import TiffImage, is_colour_jpeg
 
 _TIFF_VENDORS = ("aperio", "leica", "philips", "trestle", "ventana")
 
 
 def open_scanner_file(path: Path) -> Reader:
-    with ExitStack() as cleanup:
-        reader = OpenSlideReader(path)
-        cleanup.callback(reader.close)
-        if reader.info.format in _TIFF_VENDORS:
-            with ExitStack() as tiff_cleanup:
-                tiff = tiff_cleanup.enter_context(TiffFile(path))
-                reader.info = replace(reader.info, damage=find_damage(tiff))
-                if reader.info.format == "aperio" and (direct := _decode_directly(reader, tiff)):
-                    tiff_cleanup.pop_all()
-                    return direct
+    with ExitStack() as reference_open, ExitStack() as files:
+        reference = reference_open.enter_context(closing(OpenSlideReader(path)))
+        info = reference.info
+        images: Sequence[StoredImage] = []
+        if info.format in _TIFF_VENDORS:
+            with TiffFile(path) as tiff:
+                damage = find_damage(tiff)
+                if info.format == "aperio":
+                    file = SharedFile(files.enter_context(path.open("rb")))
+                    images = [
+                        TiffImage(file, [page]) for page in all_pages(tiff) if page.is_tiled and is_colour_jpeg(page)
+                    ]
         else:
-            reader.info = replace(reader.info, damage=_find_missing_parts(reader) or _probe_level_ends(reader))
-        cleanup.pop_all()
-        return reader
+            damage = _find_missing_parts(reference) or _probe_level_ends(reference)
+            if info.format == "dicom":
+                from wsi_engine.slide.dicom_frames import jpeg_images
+
+                images = jpeg_images(path, files)
+        reference.info = replace(info, damage=damage)
+        if direct := _verified(reference, images, files):
+            return direct
+        reference_open.pop_all()
+        return reference
 
 
-def _decode_directly(reference: OpenSlideReader, tiff: TiffFile) -> TiffReader | None:
-    """A reader of the same levels' JPEG tiles, if on a busy tile it gives exactly OpenSlide's pixels."""
-    info = reference.info
-    pages = {(page.imagewidth, page.imagelength): page for page in all_pages(tiff) if page.is_tiled}
-    wanted = [pages.get((level.width_px, level.height_px)) for level in info.levels]
-    images = [TiffImage([page]) for page in wanted if page is not None and is_colour_jpeg(page)]
-    if len(images) != len(wanted):
+def _verified(reference: Reader, found: Sequence[StoredImage], files: ExitStack) -> DirectReader | None:
+    """A direct reader, if we found every level and on a busy tile it gives exactly OpenSlide's pixels."""
+    by_size = {image.size_px: image for image in found}
+    sizes = [(level.width_px, level.height_px) for level in reference.info.levels]
+    if not all(size in by_size for size in sizes):
         return None
-    levels = tuple(level for stored, image in enumerate(images) for level in image.levels(images[0].size_px, stored))
-    direct = TiffReader(replace(info, reader="direct", levels=levels), tiff, images)
+    images = [by_size[size] for size in sizes]
+    info = replace(reference.info, reader="direct", levels=pyramid(images))
     for index in np.argsort(images[0].byte_counts[0])[:-4:-1]:
         row, column = divmod(int(index), images[0].columns)
-        box = levels[0].tile_box(column, row)
-        expected, found = (_try_reading(reader, box) for reader in (reference, direct))
-        if expected is not None:
-            return direct if found is not None and np.array_equal(found, expected) else None
+        box = info.levels[0].tile_box(column, row)
+        if (expected := _try_reading(reference, box)) is not None:
+            pixels = _try_reading(DirectReader(info, images, files), box)
+            same = pixels is not None and np.array_equal(pixels, expected)
+            return DirectReader(info, images, files.pop_all()) if same else None
     return None
 
 

@@ -14,6 +14,7 @@ from wsi_engine.arrays import Pixels
 from wsi_engine.errors import SlideError
 from wsi_engine.grid import Box
 from wsi_engine.slide.base import COPY_AGAIN, NOT_BRIGHTFIELD, Level, Reader, SlideInfo, check_size
+from wsi_engine.slide.direct import DirectReader, SharedFile, pyramid
 from wsi_engine.slide.image_reader import ImageReader, untiled_levels
 from wsi_engine.slide.tiff_check import all_pages, find_damage
 from wsi_engine.slide.tiff_scale import stated_scale
@@ -45,37 +46,23 @@ class _Candidate:
         return self.page.is_tiled and self.page.tilewidth * self.page.tilelength <= _MAX_TILE_PX
 
 
-class TiffReader:
-    def __init__(self, info: SlideInfo, tiff: TiffFile, images: list[TiffImage]) -> None:
-        self.info = info
-        self._tiff = tiff
-        self._images = images
-
-    def read_tile(self, level: Level, column: int, row: int) -> Pixels | None:
-        return self._images[level.stored].read_tile(level, column, row)
-
-    def close(self) -> None:
-        self._tiff.close()
-
-
 def open_tiff(path: Path) -> Reader:
-    with ExitStack() as cleanup:
-        tiff = cleanup.enter_context(TiffFile(path, _multifile=False))
+    with TiffFile(path, _multifile=False) as tiff, ExitStack() as files:
+        file = SharedFile(files.enter_context(path.open("rb")))
         damage = find_damage(tiff)
         base, *smaller = _find_pyramid(path, tiff)
         size_px = (base.page.imagewidth, base.page.imagelength)
         _check_colour(path, base)
         check_size(path, *size_px, tiled=base.is_tiled)
-        images = [TiffImage(each.pages) for each in (base, *smaller)]
-        levels = tuple(level for stored, image in enumerate(images) for level in image.levels(size_px, stored))
+        images = [TiffImage(file, each.pages) for each in (base, *smaller)]
+        levels = pyramid(images)
         kind = "ome-tiff" if tiff.is_ome else "tiff"
         mpp, power = stated_scale(tiff, base.page)
         plain = not smaller and not base.page.is_svs
         info = SlideInfo(path, kind, "tifffile", levels, Box(0, 0, *size_px), mpp, power, plain, damage)
         if not base.is_tiled:
             return ImageReader(replace(info, levels=untiled_levels(*size_px)), _read_whole(images[0], levels[0]))
-        cleanup.pop_all()
-        return TiffReader(info, tiff, images)
+        return DirectReader(info, images, files.pop_all())
 
 
 def _candidates(path: Path, tiff: TiffFile) -> list[_Candidate]:
@@ -100,7 +87,7 @@ def _find_pyramid(path: Path, tiff: TiffFile) -> list[_Candidate]:
     if not scans:
         raise SlideError(f"{path}: holds no image. {COPY_AGAIN}")
     base, *others = scans
-    pyramid = [base]
+    found = [base]
     for other in others:
         page = other.page
         ratio = math.sqrt(other.area_px / base.area_px)
@@ -113,15 +100,15 @@ def _find_pyramid(path: Path, tiff: TiffFile) -> list[_Candidate]:
         )
         if same_shape and ratio < 0.9 and other.series == base.series:
             alike = (len(other.pages), page.samplesperpixel) == (len(base.pages), base.page.samplesperpixel)
-            if alike and other.is_tiled and other.area_px < pyramid[-1].area_px:
-                pyramid.append(other)
+            if alike and other.is_tiled and other.area_px < found[-1].area_px:
+                found.append(other)
         elif not page.is_reduced and _is_another_scan(tiff, other, base):
             _check_colour(path, base)
             raise SlideError(
                 f"{path}: holds several scans, focal planes or channels, and reading only one could miss a lesion. "
                 "Export each as an RGB file of its own."
             )
-    return pyramid
+    return found
 
 
 def _is_another_scan(tiff: TiffFile, other: _Candidate, base: _Candidate) -> bool:
