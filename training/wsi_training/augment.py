@@ -1,6 +1,7 @@
 """Random changes to a tile that leave its label alone: position, angle, scale, colour and sharpness."""
 
 import math
+from collections.abc import Iterable
 from typing import Annotated, Literal, cast
 
 import cv2
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field
 
-from wsi_engine.arrays import Pixels
+from wsi_engine.arrays import Indices, Pixels
 from wsi_engine.grid import Axis
 from wsi_training.settings import Settings, Share
 
@@ -22,7 +23,7 @@ class Augmentation(Settings):
     """The `[augment]` table of a recipe. The defaults change nothing but a tile's place and orientation."""
 
     place: Literal["anywhere", "grid", "centre"] = "anywhere"
-    """Where in an image a tile is cut. `grid` is a grid at 50% overlap; `centre` is for tiles of a whole image's size."""
+    """Where in an image a tile is cut. `grid` is at 50% overlap; `centre` suits tiles as large as an image."""
     shift: Share = 0
     """How far a tile may then move, as a share of its size. Beyond its edge an image is mirrored."""
     flips: bool = True
@@ -57,11 +58,7 @@ def cut(image: Pixels, width_px: int, height_px: int, step: float, how: Augmenta
     tile = np.array([width_px, height_px])
     room = np.array(image.shape[1::-1]) - tile * step
     if how.place == "grid":
-        axes = (
-            Axis(extent, int(size), int(size / 2), True)
-            for extent, size in zip(image.shape[1::-1], tile * step, strict=True)
-        )
-        corner = np.array([rng.choice(axis.tiles[0]) for axis in axes])
+        corner = np.array([rng.choice(starts) for starts in grid_starts(image, tile * step)])
     else:
         corner = np.floor(room * np.where((room > 0) & (how.place == "anywhere"), rng.random(2), 0.5))
     centre = corner + (tile * step - 1) / 2 + rng.uniform(-how.shift, how.shift, 2) * tile * step
@@ -70,6 +67,12 @@ def cut(image: Pixels, width_px: int, height_px: int, step: float, how: Augmenta
     return cast(
         Pixels, cv2.warpAffine(image, matrix, (width_px, height_px), flags=flags, borderMode=cv2.BORDER_REFLECT)
     )
+
+
+def grid_starts(image: Pixels, tile_px: Iterable[float]) -> list[Indices]:
+    """Where tiles at 50% overlap start, across and down. The last ends at the image's edge."""
+    sizes = zip(image.shape[1::-1], tile_px, strict=True)
+    return [Axis(extent, int(size), int(size / 2), move_last_in=True).tiles[0] for extent, size in sizes]
 
 
 def cover(tile: Pixels, other: Pixels, share: float, rng: Generator) -> Pixels:

@@ -84,21 +84,22 @@ def _fields_of(example: Example, card: Card, finest: float) -> Iterator[Field]:
         # Keep the detail that zooming in will need, but no more than the file has.
         step = max(1, min(1 / finest, model.step_x))
         frame = replace(model, step_x=model.step_x / step, step_y=model.step_y / step)
-        if facts.is_one_field and example.label:
-            windows = [(example.label, Box(0, 0, *(int(side) for side in _size_px(frame))))]
-        else:
-            windows = [(label, box.scaled(step, step)) for label, box in _windows(example, card, survey)]
+        whole = example.label if facts.is_one_field else None
+        windows = [(whole, _whole(model, card))] if whole else list(_windows(example, card, survey))
         if not windows:
             raise SlideError(f"{example.path}: has no labelled tissue as large as half a tile. Leave it out.")
         mosaic = Mosaic(reader, facts.glass_rgb)
         for label, box in windows:
-            yield Field(mosaic.read(frame, box), step, label, example.group, facts.glass_rgb, facts.stain_fit)
+            pixels = mosaic.read(frame, box.scaled(step, step))
+            yield Field(pixels, step, label, example.group, facts.glass_rgb, facts.stain_fit)
         if damage := facts.losses.findings | mosaic.losses.findings:
             raise SlideError(f"{example.path}: is damaged ({min(damage)}). {COPY_AGAIN}")
 
 
-def _size_px(frame: Frame) -> tuple[float, float]:
-    return max(1, frame.bounds.width / frame.step_x + 1e-6), max(1, frame.bounds.height / frame.step_y + 1e-6)
+def _whole(model: Frame, card: Card) -> Box:
+    """All of an image, in model pixels. One smaller than a tile is padded with glass, as in a run."""
+    width, height = int(model.bounds.width / model.step_x), int(model.bounds.height / model.step_y)
+    return Box(0, 0, max(width, card.tile_width_px), max(height, card.tile_height_px))
 
 
 def _windows(example: Example, card: Card, survey: Survey) -> Iterator[tuple[str, Box]]:

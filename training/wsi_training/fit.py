@@ -18,6 +18,7 @@ from wsi_engine.arrays import Floats
 from wsi_engine.errors import UsageError
 from wsi_engine.files import atomic
 from wsi_engine.model.networks import Network
+from wsi_training.precision import half_format, mixed_precision
 from wsi_training.progress import Report
 from wsi_training.recipe import Schedule
 from wsi_training.sampler import Batch, Sampler
@@ -65,9 +66,8 @@ class Fit:
     def __init__(self, network: Network, schedule: Schedule, device: torch.device, checkpoint: Path) -> None:
         self._network, self._schedule, self._device, self._checkpoint = network, schedule, device, checkpoint
         network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._precision = _precision(device)
         self._optimiser = _optimiser(network, schedule)
-        self._scaler = torch.GradScaler(device.type, enabled=self._precision == torch.float16)
+        self._scaler = torch.GradScaler(device.type, enabled=half_format(device) == torch.float16)
         self._step = 0
         self._history: list[Epoch] = []
         self._running: list[tuple[float, float]] = []
@@ -107,10 +107,9 @@ class Fit:
     def _learn(self, batch: Batch, rate: float) -> tuple[float, float]:
         schedule, network = self._schedule, self._network.train()
         torch.manual_seed(schedule.seed * 2**31 + self._step)
-        for module in network.children():
-            parameters = list(module.parameters())
-            if parameters and not any(parameter.requires_grad for parameter in parameters):
-                module.eval()  # a frozen backbone keeps its batch norms' statistics too
+        for module in network.modules():
+            if any(not parameter.requires_grad for parameter in module.parameters(recurse=False)):
+                module.training = False  # a frozen batch norm keeps its statistics too
         for group in self._optimiser.param_groups:
             group["lr"] = rate
         self._optimiser.zero_grad()
@@ -119,7 +118,7 @@ class Fit:
             np.arange(schedule.batch), max(1, schedule.batch // (schedule.tiles_at_once or schedule.batch))
         ):
             part = batch.part(slice(indices[0], indices[-1] + 1))
-            with torch.autocast(self._device.type, self._precision, enabled=self._precision is not None):
+            with mixed_precision(network, self._device):
                 logits = network.classify(network.embed(torch.from_numpy(part.tiles).to(self._device)))
             share = tile_losses(logits, part, schedule.label_smoothing).sum() / schedule.batch
             self._scaler.scale(share).backward()
@@ -164,21 +163,12 @@ class Fit:
         self._history = [Epoch(**each) for each in state["history"]]
 
 
-def _precision(device: torch.device) -> torch.dtype | None:
-    """The 16-bit format in which this device is faster than in 32 bits, if any."""
-    if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
-
-
 def _optimiser(network: Network, schedule: Schedule) -> torch.optim.Optimizer:
     trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
     groups = [
         {"params": [each for each in trained if each.ndim > 1], "weight_decay": schedule.weight_decay},
         {"params": [each for each in trained if each.ndim <= 1], "weight_decay": 0},
     ]
-    if schedule.optimiser == "adadelta":
-        return torch.optim.Adadelta(groups, rho=0.95)
     return (torch.optim.AdamW if schedule.optimiser == "adamw" else torch.optim.Adam)(groups, fused=True)
 
 

@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, JsonValue, ValidationError, model_validator
+from pydantic import Field, JsonValue, PositiveFloat, ValidationError, field_validator, model_validator
 
 from wsi_engine.errors import UsageError, explain
 from wsi_engine.model import Card
@@ -20,14 +20,11 @@ class NetworkRecipe(Settings):
     """Left out where `weights` names a model, which brings its own network."""
     backbone: str | None = None
     """For `multilevel`: a timm name such as `resnet50.a1_in1k`, or `hf-hub:owner/name`."""
-    arguments: dict[str, JsonValue] = {}
+    arguments: dict[str, JsonValue] = Field(default_factory=dict)
     weights: str | None = None
     """`pretrained` (the default with a backbone), `random`, a file of the backbone's weights, or a model."""
-    frozen: bool = False
-    """Train only the layers after the backbone."""
-    svm_tiles: int = Field(default=0, ge=0, le=100_000)
-    """Replace the multi-scale CNN's last layer by an SVM, fitted on this many tiles."""
-    half_storage: bool = False
+    frozen: bool | tuple[str, ...] = False
+    """Leave the backbone as it is; or only these of its modules, such as `stem` or `blocks.0`."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -37,6 +34,8 @@ class NetworkRecipe(Settings):
 
 
 class Source(Settings):
+    name: str | None = None
+    """What the card calls it, beside its figures."""
     labels: str = "."
     """Class folders or a CSV file, relative to `--data`, else to the recipe."""
     share: float = Field(default=1, gt=0)
@@ -52,11 +51,11 @@ class Source(Settings):
 class Schedule(Settings):
     epochs: int = Field(ge=1)
     tiles_per_epoch: int | None = Field(default=None, ge=2)
-    """The default is as many as the images hold without overlap."""
+    """The default is as many as the images hold: without overlap, or on the grid and in each orientation."""
     batch: int = Field(default=32, ge=2)
     tiles_at_once: int | None = Field(default=None, ge=2)
     """Work through a batch in parts of this size, to save memory."""
-    optimiser: Literal["adamw", "adam", "adadelta"] = "adamw"
+    optimiser: Literal["adamw", "adam"] = "adamw"
     learning_rate: float = Field(default=1e-3, gt=0)
     decay: Literal["cosine", "none"] = "cosine"
     """`cosine` begins with a warm-up."""
@@ -68,17 +67,44 @@ class Schedule(Settings):
     seed: int = Field(default=0, ge=0, lt=2**32)
 
 
+class Finish(Settings):
+    """What is done to the trained network. Changing it needs no new training."""
+
+    svm_tiles: int = Field(default=0, ge=0, le=100_000)
+    """Replace the multi-scale CNN's last layer by an SVM, fitted on this many tiles."""
+    odds: dict[str, PositiveFloat] = Field(default_factory=dict)
+    """Multiply the odds of these classes, to trade specificity for sensitivity."""
+    half_storage: bool = False
+
+
 class Recipe(Settings):
     card: Card
-    network: NetworkRecipe
+    network: tuple[NetworkRecipe, ...] = Field(min_length=1, max_length=16)
+    """Several are trained one after another, and served as an ensemble."""
     data: tuple[Source, ...] = Field(default=(Source(),), min_length=1)
     augment: Augmentation = Augmentation()
     fit: Schedule
+    finish: Finish = Finish()
+
+    @field_validator("network", "data", mode="before")
+    @classmethod
+    def _one_or_several(cls, tables: object) -> object:
+        return [tables] if isinstance(tables, dict) else tables
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(self.network) > 1 and (self.fit.folds or not all(each.backbone for each in self.network)):
+            raise ValueError("an ensemble's networks must be multilevel, and it takes no folds")
+        if not set(self.finish.odds) <= set(self.card.classes) or (self.finish.odds and self.finish.svm_tiles):
+            raise ValueError("odds must name classes of the card, and do not apply to an SVM")
+        return self
 
     def overridden(self, weights: str | None, epochs: int | None) -> Self:
-        network = self.network.model_copy(update={"weights": weights or self.network.weights})
+        networks = tuple(each.model_copy(update={"weights": weights or each.weights}) for each in self.network)
+        if weights not in (None, PRETRAINED, RANDOM) and len(networks) > 1:
+            raise UsageError("--weights cannot serve all of an ensemble's networks. Give each its own in the recipe.")
         fit = self.fit.model_copy(update={"epochs": epochs or self.fit.epochs})
-        return self.model_copy(update={"network": network, "fit": fit})
+        return self.model_copy(update={"network": networks, "fit": fit})
 
 
 def bundled_recipes() -> dict[str, Path]:

@@ -45,9 +45,12 @@ class Sampler:
 
     @property
     def tiles_held(self) -> int:
-        """How many tiles the fields hold without overlap."""
-        tile_px = self._card.tile_width_px * self._card.tile_height_px
-        return sum(max(1, round(field.pixels.size / 3 / field.step**2 / tile_px)) for field in self.fields)
+        """How many tiles the fields hold: on the grid and in each orientation, or else side by side."""
+        tile = np.array([self._card.tile_width_px, self._card.tile_height_px])
+        if self._how.place == "grid":
+            grids = (augment.grid_starts(field.pixels, tile * field.step) for field in self.fields)
+            return sum(len(across) * len(down) for across, down in grids) * (8 if self._how.flips else 1)
+        return sum(max(1, round(field.pixels.size / 3 / (tile * field.step).prod())) for field in self.fields)
 
     def draw(self, count: int, seed: Sequence[int]) -> Batch:
         """The same seed gives the same tiles, so a resumed run sees what an unbroken one would."""

@@ -8,9 +8,8 @@ from typing import Any
 import torch
 
 from wsi_engine.errors import UsageError, explain
-from wsi_engine.model import CARD_FILE, Card, NetworkSpec, bundled_names, load_model
+from wsi_engine.model import Card, Model, NetworkSpec, bundled_names, load_model
 from wsi_engine.model.networks import Network, build_network, load_network
-from wsi_engine.model.networks.multiscale import MultiscaleCnn
 from wsi_training.recipe import PRETRAINED, RANDOM, NetworkRecipe
 
 _OTHER_WEIGHTS = "Give a file of its weights with --weights, or ask for --weights random."
@@ -20,8 +19,8 @@ def start_network(recipe: NetworkRecipe, card: Card) -> Network:
     """Weights are random only if the recipe says so, or for the multi-scale CNN, which has no others."""
     weights = recipe.weights or (PRETRAINED if recipe.backbone else RANDOM)
     try:
-        if weights in bundled_names() or (Path(weights) / CARD_FILE).is_file():
-            network = _from_model(weights, card)
+        if base := base_model(recipe):
+            network = _from_model(base, card)
         elif recipe.backbone:
             network = _multilevel(recipe, recipe.backbone, weights, len(card.classes))
         elif recipe.name and weights == RANDOM:
@@ -38,22 +37,36 @@ def start_network(recipe: NetworkRecipe, card: Card) -> Network:
             f"Cannot build the network for tiles of {card.tile_width_px} x {card.tile_height_px} px: "
             f"{explain(error)[:300]}. Mend the recipe's [network] or its tile size."
         ) from error
-    if recipe.svm_tiles and type(network) is not MultiscaleCnn:
-        raise UsageError("An SVM can follow only the multi-scale CNN. Remove `svm_tiles` from the recipe.")
-    if recipe.frozen:
-        backbone_of(network).requires_grad_(False)
+    _freeze(network, recipe.frozen)
     return network
 
 
-def backbone_of(network: Network) -> torch.nn.Module:
-    return network.get_submodule("convolutions" if isinstance(network, MultiscaleCnn) else "backbone")
+def _freeze(network: Network, frozen: bool | tuple[str, ...]) -> None:
+    backbones = [part for name, part in network.named_modules() if name.endswith(("backbone", "convolutions"))]
+    for name in ("",) * frozen if isinstance(frozen, bool) else frozen:
+        parts = [part for backbone in backbones for path, part in backbone.named_modules() if path == name]
+        if not parts:
+            known = ", ".join(path for backbone in backbones for path, _ in backbone.named_children())
+            raise UsageError(f"The backbone has no module named {name}. Give `frozen` some of: {known}.")
+        for part in parts:
+            part.requires_grad_(False)
 
 
-def _from_model(name: str, card: Card) -> Network:
-    model = load_model(name)
+def base_model(recipe: NetworkRecipe) -> Model | None:
+    """The model that the recipe adapts, if it does."""
+    name = recipe.weights
+    return load_model(name) if name and (name in bundled_names() or Path(name).expanduser().is_dir()) else None
+
+
+def _from_model(model: Model, card: Card) -> Network:
     if model.card.classes != card.classes:
-        raise UsageError(f"{name}: its classes are {', '.join(model.card.classes)}. Give the recipe's card the same.")
-    return load_network(model).requires_grad_(True)
+        raise UsageError(
+            f"{model.folder}: its classes are {', '.join(model.card.classes)}. Give the recipe's card the same."
+        )
+    network = load_network(model).requires_grad_(True)
+    if not isinstance(getattr(network, "head", None), torch.nn.Linear):
+        raise UsageError(f"{model.folder}: a model that was imported, or ends in an SVM, cannot be trained further.")
+    return network
 
 
 def _multilevel(recipe: NetworkRecipe, backbone: str, weights: str, classes: int) -> Network:

@@ -5,10 +5,12 @@ import statistics
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
 
+from wsi_engine.backends import compile_if_possible
 from wsi_engine.errors import UsageError
 from wsi_engine.model import Card, Model
 from wsi_engine.model.networks import Network
@@ -16,14 +18,16 @@ from wsi_engine.model.networks.export import export_model
 from wsi_engine.model.networks.multiscale import MultiscaleCnn
 from wsi_training.augment import Augmentation
 from wsi_training.dataset import Dataset, read_datasets
+from wsi_training.evaluation.report import prepare_folder
 from wsi_training.fields import Field, read_fields
 from wsi_training.fit import Epoch, Fit, infer
 from wsi_training.labels import Example, Vocabulary
+from wsi_training.measure import measure
 from wsi_training.progress import say, stage
 from wsi_training.recipe import Recipe, Schedule
 from wsi_training.sampler import Batch, Sampler
 from wsi_training.split import make_folds
-from wsi_training.start import start_network
+from wsi_training.start import base_model, start_network
 from wsi_training.svm import add_svm
 from wsi_training.workspace import open_checkpoints
 
@@ -91,29 +95,35 @@ def train(
             f"{len(groups)} groups are too few for {recipe.fit.folds} folds. Add images, or lower `folds`."
         )
     torch.manual_seed(recipe.fit.seed)
-    network = start_network(recipe.network, card)
-    say(
-        f"Training on {len(training)} examples in {len(groups)} groups, on {chosen_device}; {len(held_out)} are held out."
-    )
+    networks = [start_network(each, card) for each in recipe.network]
+    if recipe.finish.svm_tiles and not isinstance(networks[0], MultiscaleCnn):
+        raise UsageError("An SVM can follow only the multi-scale CNN. Remove `svm_tiles` from the recipe.")
+    say(f"Training on {len(training)} examples in {len(groups)} groups ({chosen_device}); {len(held_out)} held out.")
     if not all(example.has_group for example in held_out):
         say("Images without a group are split one by one. If some share a patient, the figures will be too good.")
 
     with open_checkpoints(output, recipe, datasets, restart) as checkpoints:
+        prepare_folder(output)
         with stage("Reading") as report:
             fields = read_fields(training + held_out, card, min(recipe.augment.scale), checkpoints, report)
         _check_every_class([field for example in training for field in fields[example]], card)
         run = Run(recipe, datasets, fields, chosen_device, checkpoints)
-        schedule, figures = _cross_validate(run, network, training) if recipe.fit.folds else (recipe.fit, {})
+        schedule, figures = _cross_validate(run, networks[0], training) if recipe.fit.folds else (recipe.fit, {})
         validation = run.validation({example.group for example in held_out})
-        history = run.fit("Training", network, schedule, groups, validation)
-        if recipe.network.svm_tiles:
-            network = _with_svm(run, network, groups)
-        card = card.model_copy(update={"accuracy": card.accuracy | figures, **_provenance(card, training)})
-        model = export_model(network, card, output, recipe.network.half_storage)
-
-        from wsi_training.measure import measure
-
-        return measure(model, network, datasets, history, validation)
+        histories = []
+        for index, network in enumerate(networks):
+            name = f"Network {index + 1}" if len(networks) > 1 else "Training"
+            reseeded = schedule.model_copy(update={"seed": schedule.seed + index})
+            histories.append(run.fit(name, network, reseeded, groups, validation))
+        network = _finish(run, networks, groups)
+        card = card.model_copy(update={"accuracy": card.accuracy | figures, **_provenance(recipe, training)})
+        model = export_model(network, card, output, recipe.finish.half_storage)
+        if validation:
+            model = measure(model, network, datasets, histories, validation)
+        else:
+            say("Nothing was held out, so there is no report. Measure the model with `wsi-engine evaluate`.")
+    compile_if_possible(model)
+    return model
 
 
 def _choose_device(name: str) -> torch.device:
@@ -134,10 +144,13 @@ def _check_every_class(fields: Sequence[Field], card: Card) -> None:
         )
 
 
-def _provenance(card: Card, training: Sequence[Example]) -> dict[str, str]:
-    if "training_data" in card.model_fields_set:
-        return {}
-    return {"training_data": f"{len(training)} images or slides, in {len({each.group for each in training})} groups"}
+def _provenance(recipe: Recipe, training: Sequence[Example]) -> dict[str, str]:
+    """What the recipe leaves unsaid. An adapted model is bound by the licence of the one it started from."""
+    found = {"training_data": f"{len(training)} images or slides in {len({each.group for each in training})} groups."}
+    if base := base_model(recipe.network[0]):
+        found["training_data"] += f" Adapted from {base.card.name}: {base.card.training_data}"
+        found["licence"] = base.card.licence
+    return {key: text for key, text in found.items() if key not in recipe.card.model_fields_set}
 
 
 def _cross_validate(run: Run, network: Network, training: Sequence[Example]) -> tuple[Schedule, dict[str, float]]:
@@ -156,9 +169,23 @@ def _cross_validate(run: Run, network: Network, training: Sequence[Example]) -> 
     return shortened, {key: round(value, 4) for key, value in figures.items()}
 
 
+def _finish(run: Run, networks: Sequence[Network], groups: set[str]) -> Network:
+    finish, network = run.recipe.finish, networks[0]
+    if finish.svm_tiles:
+        return _with_svm(run, network, groups)
+    if len(networks) > 1:
+        from wsi_engine.model.networks.ensemble import Ensemble
+        from wsi_engine.model.networks.timm_based import Multilevel
+
+        network = Ensemble.of(cast(list[Multilevel], networks))
+    bias = network.get_parameter("head.bias")
+    bias.data += bias.new_tensor([finish.odds.get(name, 1) for name in run.recipe.card.classes]).log()
+    return network
+
+
 def _with_svm(run: Run, network: Network, groups: set[str]) -> Network:
     assert isinstance(network, MultiscaleCnn)
-    sampler, classes, wanted = run.sampler(groups, run.plain), run.recipe.card.classes, run.recipe.network.svm_tiles
+    sampler, classes, wanted = run.sampler(groups, run.plain), run.recipe.card.classes, run.recipe.finish.svm_tiles
     features, fields = [], []
     with stage("SVM features") as report:
         for done in range(0, wanted, _SVM_BATCH):

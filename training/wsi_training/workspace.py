@@ -47,7 +47,7 @@ def open_checkpoints(output: Path, recipe: Recipe, datasets: Sequence[Dataset], 
 
 def _key(recipe: Recipe, datasets: Sequence[Dataset]) -> str:
     """Changes with all that shapes the weights. The card's words and limits may be edited without training again."""
-    settings = recipe.model_dump(mode="json", exclude={"card": True, "network": {"svm_tiles", "half_storage"}})
+    settings = recipe.model_dump(mode="json", exclude={"card": True, "finish": True, "data": {"__all__": {"name"}}})
     examples = [
         (each.path.name, each.label, each.mpp, each.has_group and each.group, each.path.stat().st_size)
         + ((hashlib.sha256(each.annotations.read_bytes()).hexdigest(),) if each.annotations else ())

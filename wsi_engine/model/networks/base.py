@@ -7,6 +7,8 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor, nn
 
+from wsi_engine.model.card import MAX_CLASSES
+
 Spread = Annotated[float, Field(gt=0)]
 
 
@@ -15,13 +17,14 @@ class Arguments(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    classes: int = Field(ge=2, le=250)
+    classes: int = Field(ge=2, le=MAX_CLASSES)
 
 
 class Network(nn.Module):
     """A tile classifier. Tiles are uint8 RGB of shape (batch, height, width, 3)."""
 
     arguments: Arguments
+    head: nn.Module
 
     def embed(self, tiles: Tensor) -> Tensor:
         """One feature vector a tile: what the last layer sees."""
@@ -29,7 +32,16 @@ class Network(nn.Module):
 
     def classify(self, features: Tensor) -> Tensor:
         """Logits from the result of `embed`."""
-        raise NotImplementedError
+        logits: Tensor = self.head(features)
+        return logits
+
+    def first_maps(self, tiles: Tensor) -> Tensor:
+        """The response of the first convolution, for people to look at."""
+        maps: list[Tensor] = []
+        first = next(module for module in self.modules() if isinstance(module, nn.Conv2d))
+        with first.register_forward_hook(lambda _module, _input, output: maps.append(output.clone())):
+            self.embed(tiles)
+        return maps[0]
 
     def for_inference(self) -> "Network":
         """A network with the same results that is as cheap as can be to serve, and need not be trainable."""

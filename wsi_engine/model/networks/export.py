@@ -9,17 +9,17 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import onnxscript.optimizer
 import torch
 from onnx import helper, numpy_helper
 
 from wsi_engine.errors import ModelError, explain
-from wsi_engine.files import atomic, write_text
+from wsi_engine.files import atomic
 from wsi_engine.model.card import Card
-from wsi_engine.model.folder import CARD_FILE, GRAPH_FILE, Model, load_model
+from wsi_engine.model.folder import GRAPH_FILE, Model, write_card
 from wsi_engine.model.networks.base import Network
 from wsi_engine.model.networks.loading import UNUSED_WEIGHTS, describe, load_network
+from wsi_engine.model.session import open_session, run
 
 OPSET = 20
 TOLERANCE = 1e-4
@@ -61,12 +61,6 @@ def _write(folder: Path, card: Card, graph: bytes) -> Model:
     with atomic(folder / GRAPH_FILE) as temporary:
         temporary.write_bytes(graph)
     return write_card(folder, card)
-
-
-def write_card(folder: Path, card: Card) -> Model:
-    """Write the card of a model whose graph is in `folder`."""
-    write_text(folder / CARD_FILE, card.model_dump_json(indent=2) + "\n")
-    return load_model(folder.resolve())
 
 
 def _test_tiles(card: Card) -> torch.Tensor:
@@ -141,10 +135,7 @@ def _simplify(model: onnx.ModelProto, names: set[str], halved: set[str]) -> onnx
 
 
 def _check(model: Model, tiles: torch.Tensor, expected: np.ndarray, folder: Path) -> None:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(model.graph_path, options, providers=["CPUExecutionProvider"])
-    for result in (session.run(None, {"tiles": tiles.numpy()})[0], load_network(model)(tiles).numpy()):
+    for result in (run(open_session(model.graph_path), tiles.numpy()), load_network(model)(tiles).numpy()):
         difference = float(np.abs(result - expected).max())
         if not difference <= TOLERANCE:
             raise ModelError(

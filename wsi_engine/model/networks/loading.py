@@ -14,7 +14,7 @@ from wsi_engine.model.folder import CARD_FILE, Model
 from wsi_engine.model.networks.base import Arguments, Network
 from wsi_engine.model.networks.multiscale import MultiscaleArguments, MultiscaleCnn, MultiscaleSvm, SvmArguments
 
-NAMES = ("multiscale-cnn", "multiscale-svm", "multilevel", "timm")
+NAMES = ("multiscale-cnn", "multiscale-svm", "multilevel", "ensemble", "timm")
 UNUSED_WEIGHTS = "unused_weights"
 """The graph's metadata under this key lists the network's weights that play no part in its result."""
 
@@ -24,8 +24,10 @@ def _kind(name: str) -> tuple[type[Any], type[Arguments]]:
         raise ValueError(f"no network is named {name}; there are: {', '.join(NAMES)}")
     if name.startswith("multiscale"):
         return (MultiscaleCnn, MultiscaleArguments) if name == "multiscale-cnn" else (MultiscaleSvm, SvmArguments)
-    from wsi_engine.model.networks import timm_based  # importing timm takes a second
+    from wsi_engine.model.networks import ensemble, timm_based  # importing timm takes a second
 
+    if name == "ensemble":
+        return ensemble.Ensemble, ensemble.EnsembleArguments
     if name == "multilevel":
         return timm_based.Multilevel, timm_based.MultilevelArguments
     return timm_based.TimmClassifier, timm_based.ClassifierArguments

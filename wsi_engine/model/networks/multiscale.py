@@ -35,19 +35,19 @@ class MultiscaleCnn(Network):
         self.dense = nn.Sequential(
             nn.Flatten(), nn.Linear(32 * 4 * 4, 256), nn.ReLU(), nn.Linear(256, FEATURES), nn.ReLU()
         )
-        self.head: nn.Module = nn.Linear(FEATURES, arguments.classes)
+        self.head = nn.Linear(FEATURES, arguments.classes)
 
     def embed(self, tiles: Tensor) -> Tensor:
         # ReLU follows pooling, not the reverse as in the paper: the result is the same, from far fewer values.
-        maps = self.norms[0](self._first_stage(channels_first(tiles))).relu()
+        maps = self.first_maps(tiles)
         for convolution, norm, (*_, pool) in zip(self.convolutions[1:], self.norms[1:], _STAGES[1:], strict=True):
             maps = norm(functional.max_pool2d(convolution(maps), pool)).relu()
         features: Tensor = self.dense(maps)
         return features
 
-    def classify(self, features: Tensor) -> Tensor:
-        logits: Tensor = self.head(features)
-        return logits
+    def first_maps(self, tiles: Tensor) -> Tensor:
+        maps: Tensor = self.norms[0](self._first_stage(channels_first(tiles))).relu()
+        return maps
 
     def _first_stage(self, pixels: Tensor) -> Tensor:
         """Subtract each tile's channel means, convolve and pool."""

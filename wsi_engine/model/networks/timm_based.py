@@ -31,7 +31,9 @@ Option = Literal[
 class TimmArguments(Arguments):
     architecture: str = Field(pattern=r"^[a-z0-9_]+$")
     """A name in timm's own list. Names on a hub are refused: building from a card fetches nothing."""
-    options: dict[Option, bool | int | float | tuple[int, int] | Literal["", "avg", "token"] | None] = {}
+    options: dict[Option, bool | int | float | tuple[int, int] | Literal["", "avg", "token"] | None] = Field(
+        default_factory=dict
+    )
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[Spread, Spread, Spread] = (0.229, 0.224, 0.225)
 
@@ -88,6 +90,7 @@ class Multilevel(Network):
     """Global averages of several levels of a backbone, joined and fed to dense layers."""
 
     arguments: MultilevelArguments
+    head: nn.Linear
 
     def __init__(self, arguments: MultilevelArguments, backbone: nn.Module | None = None) -> None:
         """`backbone` is the result of `create_backbone`, where that was given pretrained weights."""
@@ -110,10 +113,6 @@ class Multilevel(Network):
         pooled = [level.float().mean(dim=axes) for level in self.backbone(self.standardise(tiles))]
         features: Tensor = self.dense(torch.cat(pooled, dim=1))
         return features
-
-    def classify(self, features: Tensor) -> Tensor:
-        logits: Tensor = self.head(features)
-        return logits
 
 
 class _NamedTaps(nn.ModuleDict):

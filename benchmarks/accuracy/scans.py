@@ -1,0 +1,169 @@
+"""How a model does on scanner regions, glass and laid-out slides: `python -m benchmarks.accuracy.scans MODEL DATA`.
+
+The slides are laid out from the images in the model's own `evaluation.json`, which it was not trained on.
+"""
+
+import argparse
+import csv
+import json
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+import tifffile
+from sklearn.metrics import roc_auc_score
+
+import wsi_engine
+from wsi_engine.model import Model, load_model
+from wsi_engine.model.folder import write_card
+from wsi_engine.summary import RegionSummary, Summary
+from wsi_training.evaluation.report import JSON_FILE
+
+REGIONS = ("A03_0", "A03_5", "A03_8")
+BACH_MPP = 0.56
+SLIDES = 5
+FIELDS_A_SIDE = 6
+FOCUS_MM2 = 2
+_IGNORE = 255
+_GLASS_ROWS = 1400
+"""The top of the region A01 is bare glass. Training reads none of it."""
+
+Figures = dict[str, float]
+
+
+def on_regions(model: Model, data: Path, scratch: Path) -> Figures:
+    """A tile is carcinoma if most of it is outlined as such. Tiles mostly marked `ignore` are left out."""
+    shares, scores, called = [], [], 0
+    for name in REGIONS:
+        result = wsi_engine.run(data / f"regions/{name}.svs", model=model.folder, output=scratch)
+        mask = cv2.imread(str(data / f"regions/{name}.mask.png"), cv2.IMREAD_GRAYSCALE)
+        called += bool(result.summary.carcinoma)
+        _list(name, result.summary, model)
+        for tile, score in _tiles(result, model):
+            left, top, width, height = (int(tile[key]) for key in ("minx", "miny", "width", "height"))
+            under = mask[top : top + height, left : left + width]
+            if np.mean(under == _IGNORE) <= 0.5:
+                shares.append(np.mean(under[under != _IGNORE] >= 2))
+                scores.append(score)
+    shares, scores = np.array(shares), np.array(scores)
+    clear = (shares > 0.5) | (shares == 0)
+    return {
+        "A03 scanner regions: tile AUC for carcinoma": roc_auc_score(shares > 0.5, scores),
+        "A03 scanner regions: tile AUC without tiles partly outlined": roc_auc_score(
+            shares[clear] > 0.5, scores[clear]
+        ),
+        "A03 scanner regions: called carcinoma, of 3": called,
+    }
+
+
+def on_glass(model: Model, data: Path) -> Figures:
+    """The network itself, since the tissue mask would keep it from seeing any."""
+    import openslide
+
+    from wsi_engine.backends import open_backend
+    from wsi_engine.resample import resize
+
+    card = model.card
+    with openslide.OpenSlide(data / "regions/A01.svs") as slide:
+        side = round(card.tile_width_px * card.mpp / float(slide.properties["openslide.mpp-x"]))
+        corners = [(x, y) for y in range(0, _GLASS_ROWS - side, side // 2) for x in range(0, 5000 - side, side)]
+        windows = [np.array(slide.read_region(corner, 0, (side, side)).convert("RGB")) for corner in corners]
+    tiles = [resize(window, card.tile_width_px, card.tile_height_px) for window in windows]
+    probabilities = open_backend(str(model.folder), model.sha256, "onnx").backend.predict(tiles)
+    return {
+        "Scanned glass: highest probability of carcinoma": probabilities[:, card.first_carcinoma :].sum(axis=1).max()
+    }
+
+
+def on_laid_out_slides(model: Model, scratch: Path) -> Figures:
+    """Each slide has the fields in another order, mirrored at random, and at another offset from the tiles."""
+    images = json.loads((model.folder / JSON_FILE).read_text())["images"]
+    normal, invasive = ([each["path"] for each in images if each["truth"] == name] for name in ("normal", "invasive"))
+    false_regions = tissue_mm2 = false_slides = found = 0
+    for seed in range(SLIDES):
+        rng = np.random.default_rng(seed)
+        pixels = _lay_out(normal, FIELDS_A_SIDE, rng)[rng.integers(600) :, rng.integers(600) :]
+        summary = _run(pixels, scratch / f"normal-{seed}.tif", model)
+        false_regions += sum(region.counts for region in _carcinoma(summary, model))
+        false_slides += bool(summary.carcinoma)
+        tissue_mm2 += summary.quality.tissue_mm2
+
+        focus = _lay_out(invasive, 2, rng)
+        focus = focus[:, : round(FOCUS_MM2 * 1e6 / BACH_MPP**2 / len(focus))]
+        top, left = rng.integers(1000, 3000, 2)
+        pixels[top : top + focus.shape[0], left : left + focus.shape[1]] = focus
+        summary = _run(pixels, scratch / f"focus-{seed}.tif", model)
+        x, y = left + focus.shape[1] / 2, top + focus.shape[0] / 2
+        boxes = [region.bounds_px for region in _carcinoma(summary, model) if region.counts]
+        found += any(
+            abs(x0 + x1 - 2 * x) < focus.shape[1] and abs(y0 + y1 - 2 * y) < len(focus) for x0, y0, x1, y1 in boxes
+        )
+    what = f"{SLIDES} slides ({tissue_mm2 / 100:.2f} cm2) laid out from {len(normal)} unseen normal images"
+    return {
+        f"{what}: false carcinoma regions a cm2": false_regions / tissue_mm2 * 100,
+        f"{what}: called carcinoma": false_slides,
+        f"{what}: {FOCUS_MM2} mm2 invasive foci found, one put into each": found,
+    }
+
+
+def _lay_out(paths: Sequence[str], side: int, rng: np.random.Generator) -> np.ndarray:
+    fields = [cv2.imread(path, cv2.IMREAD_COLOR_RGB) for path in np.resize(rng.permutation(paths), side * side)]
+    fields = [field[:: rng.choice([-1, 1]), :: rng.choice([-1, 1])] for field in fields]
+    return np.vstack([np.hstack(fields[row * side : (row + 1) * side]) for row in range(side)])
+
+
+def _run(pixels: np.ndarray, path: Path, model: Model) -> Summary:
+    on_glass = np.pad(pixels, ((700, 700), (700, 700), (0, 0)), constant_values=243)
+    tifffile.imwrite(path, on_glass, tile=(256, 256), compression="jpeg", compressionargs={"level": 85})
+    summary = wsi_engine.run(path, model=model.folder, mpp=BACH_MPP, output=path.parent).summary
+    _list(path.stem, summary, model)
+    return summary
+
+
+def _tiles(result: wsi_engine.Result, model: Model) -> Iterator[tuple[dict[str, str], float]]:
+    with (result.output / "tiles.csv").open(newline="") as file:
+        for row in csv.DictReader(file):
+            yield row, sum(float(row[f"prob_{name}"]) for name in model.card.carcinoma_classes)
+
+
+def _carcinoma(summary: Summary, model: Model) -> list[RegionSummary]:
+    return [region for region in summary.regions if region.label in model.card.carcinoma_classes]
+
+
+def _list(name: str, summary: Summary, model: Model) -> None:
+    """The regions from which the card's limits are chosen."""
+    largest = sorted(_carcinoma(summary, model), key=lambda region: -region.area_mm2)[:5]
+    print(
+        f"{name}: {summary.label};", ", ".join(f"{r.label} {r.area_mm2:.2f} mm2 at {r.confidence:.2f}" for r in largest)
+    )
+
+
+def measure(model: Model, data: Path) -> Figures:
+    with tempfile.TemporaryDirectory() as scratch:
+        figures = on_regions(model, data, Path(scratch)) | on_glass(model, data)
+        if (model.folder / JSON_FILE).exists():
+            figures |= on_laid_out_slides(model, Path(scratch))
+    return {name: round(float(value), 4) for name, value in figures.items()}
+
+
+def record(model: Model, figures: Figures) -> None:
+    write_card(model.folder, model.card.model_copy(update={"accuracy": model.card.accuracy | figures}))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--record", action="store_true", help="write the figures on the model's card")
+    given = parser.parse_args()
+    model = load_model(given.model)
+    figures = measure(model, given.data)
+    print(json.dumps(figures, indent=1))
+    if given.record:
+        record(model, figures)
+
+
+if __name__ == "__main__":
+    main()
