@@ -10,7 +10,7 @@ from wsi_engine.analysis import Analysis
 from wsi_engine.arrays import Pixels, Rgb
 from wsi_engine.outputs.colours import OUTLINE, class_colours
 from wsi_engine.outputs.painting import fit, left_out, mark, paint_classes, paint_outlines, scale_bar, to_jpeg
-from wsi_engine.outputs.words import area, class_name, headline, shown_classes
+from wsi_engine.outputs.words import area, class_name, headline, shown_classes, tint_note
 from wsi_engine.slide.mosaic import WHITE, filled
 from wsi_engine.summary import NOTICE
 
@@ -63,7 +63,7 @@ def _caption(analysis: Analysis, width_px: int, mpp: float) -> Pixels:
         places.append((x, y))
         x += length
 
-    image = Image.new("RGB", (width_px, y + 4 * em), WHITE)
+    image = Image.new("RGB", (width_px, y + 5 * em), WHITE)
     draw = ImageDraw.Draw(image)
     draw.line((0, 0, width_px, 0), _FAINT)
     draw.text((em, 2.2 * em), _plain(headline(summary)), OUTLINE if summary.label else _ALARM, large, "ls")
@@ -72,8 +72,8 @@ def _caption(analysis: Analysis, width_px: int, mpp: float) -> Pixels:
         draw.text((left + 1.4 * em, top + 0.85 * em), text, OUTLINE, font, "ls")
         if squared:
             draw.text((left + 1.45 * em + font.getlength(text), top + 0.5 * em), "2", OUTLINE, small, "ls")
-    note = f"{NOTICE} Areas with no tint were not analysed. Model: {summary.model.name}"
-    draw.text((em, y + 2.9 * em), _plain(note), _FAINT, font, "ls")
+    draw.text((em, y + 2.8 * em), tint_note(summary), _FAINT, font, "ls")
+    draw.text((em, y + 4.2 * em), _plain(f"{NOTICE} Model: {summary.model.name}"), _FAINT, font, "ls")
 
     bar_um, bar_text = scale_bar(mpp * width_px / 6)
     right = width_px - em

@@ -17,7 +17,6 @@ from wsi_engine.outputs.colours import INK, OUTLINE, OUTSIDE_ROI, UNREADABLE, cl
 from wsi_engine.resample import resize
 from wsi_engine.summary import RegionSummary
 
-OPACITY = 0.4
 VEIL_OPACITY = 0.75
 _HATCH_PX = 8
 
@@ -40,12 +39,17 @@ def left_out(analysis: Analysis) -> list[LeftOut]:
     return [kind for kind in kinds if kind.mask.any()]
 
 
+def tint_opacity(card: Card) -> float:
+    """Light enough to see the tissue; heavier where kinds of healthy tissue must be told apart over the stain."""
+    return 0.4 if card.first_lesion == 1 else 0.6
+
+
 def class_tints(card: Card) -> NDArray[np.float64]:
     """Red, green, blue and strength (0 to 1) for each class, and last for a cell off tissue.
 
-    Healthy tissue is tinted faintly, so that lesions stand out; less so where its kinds must be told apart.
+    A single healthy class is tinted faintly, so that lesions stand out.
     """
-    healthy = 0.27 if card.first_lesion == 1 else 0.8
+    healthy = 0.27 if card.first_lesion == 1 else 1
     colours = class_colours(card).values()
     return np.array([*((*rgb, healthy if at < card.first_lesion else 1) for at, rgb in enumerate(colours)), [0] * 4])
 
@@ -84,7 +88,7 @@ def cells_on(analysis: Analysis, values: NDArray[Any], picture: Pixels) -> NDArr
 def paint_classes(analysis: Analysis, picture: Pixels) -> Pixels:
     """Tint the analysed tissue with each cell's class, and mark what was left out."""
     tints, classes = class_tints(analysis.card), analysis.heatmap.cell_classes()
-    opacity = tints[:, 3:] * OPACITY
+    opacity = tints[:, 3:] * tint_opacity(analysis.card)
     kept, added = (
         cells_on(analysis, np.rint(table).astype(np.uint8)[classes], picture)
         for table in ((1 - opacity) * np.full(3, 255), tints[:, :3] * opacity)

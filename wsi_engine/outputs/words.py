@@ -39,6 +39,13 @@ def headline(summary: Summary) -> str:
     return f"{text}, needs review" if summary.needs_review else text
 
 
+def tint_note(summary: Summary) -> str:
+    """How to read the heatmap over the slide."""
+    if len(summary.model.classes) - len(summary.model.lesion_classes) == 1 and summary.tiles:
+        return "Only analysed tissue is tinted; faintly where no lesion was found."
+    return "Only analysed tissue is tinted."
+
+
 def area(area_mm2: float) -> str:
     """Without the unit. However small an area is, it never reads as none."""
     if area_mm2 < 0.001:

@@ -10,7 +10,7 @@ from wsi_engine.outputs import words
 from wsi_engine.outputs.colours import class_colours
 from wsi_engine.outputs.pages.layers import make_layers
 from wsi_engine.outputs.pages.rendering import data_uri, render
-from wsi_engine.outputs.painting import OPACITY, VEIL_OPACITY, scale_bar, to_jpeg
+from wsi_engine.outputs.painting import VEIL_OPACITY, scale_bar, tint_opacity, to_jpeg
 from wsi_engine.slide.base import COPY_AGAIN
 from wsi_engine.slide.sources import STORE_NAME
 
@@ -54,7 +54,8 @@ def write_report(analysis: Analysis, path: Path) -> None:
         "from_store": PurePath(summary.slide).name == STORE_NAME,
         "roi_name": summary.settings.roi and PurePath(summary.settings.roi).name,
         "scale_bar": scale_bar(layers.um_per_px * max(layers.width, layers.height) / 6),
-        "opacity": OPACITY,
+        "opacity": tint_opacity(card),
+        "tint_note": words.tint_note(summary),
         "veil_opacity": VEIL_OPACITY,
         "max_listed": _MAX_LISTED,
     }
