@@ -24,7 +24,8 @@ def measure(
     curves = _curves(histories)
     features = Features(infer(network, tiles)[0], [field.label for field in tiles.fields])
     activations = _activations(network, tiles)
-    measured, figures = [each for each in datasets if each.held_out], {}
+    measured = [each for each in datasets if each.held_out]
+    figures: dict[str, float] = {}
     for number, dataset in enumerate(measured, start=1):
         evaluation = evaluate_model(model.folder, dataset.held_out)
         folder = model.folder if number == 1 else model.folder / f"report-{number}"

@@ -30,7 +30,8 @@ def labelled_areas(path: Path, card: Card) -> dict[str, shapely.Geometry]:
     if unknown or not drawn:
         cause = f"unknown classes: {', '.join(sorted(unknown))}" if unknown else "no annotation has a class"
         raise UsageError(f"{path}: {cause}. In QuPath, classify each as one of: {', '.join(vocabulary.meanings)}.")
-    areas, taken = {}, shapely.union_all(ignored)
+    areas: dict[str, shapely.Geometry] = {}
+    taken = shapely.union_all(ignored)
     for label in sorted(drawn, key=lambda name: -min(map(card.classes.index, vocabulary.meanings[name]))):
         whole = shapely.union_all(drawn[label])
         areas[label], taken = whole.difference(taken), taken.union(whole)

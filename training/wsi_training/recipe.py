@@ -109,7 +109,8 @@ class Recipe(Settings):
 
 def bundled_recipes() -> dict[str, Path]:
     """A wheel holds them inside the package, and a checkout beside it."""
-    return {path.stem: path for folder in (_HERE.parent, _HERE) for path in sorted(folder.glob("recipes/*.toml"))}
+    folder = _HERE if (_HERE / "recipes").is_dir() else _HERE.parent
+    return {path.stem: path for path in sorted(folder.glob("recipes/*.toml"))}
 
 
 def load_recipe(name: str | Path) -> tuple[Recipe, Path]:

@@ -110,7 +110,7 @@ def _look_up(backbone: str) -> tuple[str, dict[str, Any], dict[str, Any]]:
         return architecture, options, config
     if source or not timm.is_model(name):
         raise UsageError(f"{backbone}: timm has no such architecture. `timm.list_models()` gives their names.")
-    return name.partition(".")[0], {}, timm.get_pretrained_cfg(name).to_dict()
+    return name.partition(".")[0], {}, (timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()).to_dict()
 
 
 def _read_weights(path: Path) -> dict[str, torch.Tensor]:

@@ -142,7 +142,7 @@ def create_backbone(arguments: MultilevelArguments, weights: dict[str, object] |
 
 
 def _create(arguments: TimmArguments, settings: dict[str, object]) -> nn.Module:
-    model: nn.Module = timm.create_model(arguments.architecture, **arguments.options, **settings)  # type: ignore[arg-type,misc]
+    model: nn.Module = timm.create_model(arguments.architecture, **arguments.options, **settings)  # type: ignore[arg-type]
     return model
 
 
