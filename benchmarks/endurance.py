@@ -88,9 +88,8 @@ def cohort(bench: Bench) -> bool:
             kills += 1
     expected, found = results(unbroken), results(OUT)
     rows = len((OUT / "slides.csv").read_text().splitlines()) - 1
-    print(
-        f"With {kills} kills: {sum(found.get(slide) == result for slide, result in expected.items())} of 200 results as unbroken, {rows} rows"
-    )
+    same = sum(found.get(slide) == result for slide, result in expected.items())
+    print(f"With {kills} kills: {same} of 200 results as unbroken, {rows} rows")
     return found == expected and len(found) == rows == 200
 
 
@@ -110,9 +109,7 @@ def resume(bench: Bench) -> bool:
     process.kill()
     process.wait()
     rest = time_run(slide, CNN, *PLAIN, fresh=False)
-    print(
-        f"One slide: {whole.seconds:.1f} s; after a kill at 70%, the rest took {rest.seconds / whole.seconds:.0%} of that"
-    )
+    print(f"One slide: {whole.seconds:.1f} s; killed at 70%, the rest took {rest.seconds / whole.seconds:.0%} of that")
     return results(OUT) == expected
 
 

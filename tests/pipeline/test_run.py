@@ -2,9 +2,9 @@
 
 import json
 import math
-from dataclasses import replace
 
 import numpy as np
+import openslide
 import pytest
 import shapely
 from hypothesis import given, settings
@@ -14,9 +14,9 @@ from PIL import Image
 import wsi_engine
 from tests.support.colour_model import write_colour_model
 from tests.support.results import features, heatmap, outcome, run, tiles
-from tests.support.synthetic import COLOURS, glass, lesion_slide, picture, write_svs, write_tiff
+from tests.support.synthetic import COLOURS, drop_tiles, glass, lesion_slide, picture, write_svs, write_tiff
 from wsi_engine.model import GRAPH_FILE, RegionLimits
-from wsi_engine.pipeline import plan, readers
+from wsi_engine.pipeline import plan
 
 
 @pytest.mark.parametrize("label", COLOURS)
@@ -82,7 +82,7 @@ def test_results_do_not_depend_on_blocks_or_workers(tmp_path, colour_model, monk
     mpp=st.tuples(st.floats(0.45, 1.3), st.floats(0.45, 1.3)),
     tile=st.sampled_from([(128, 128), (96, 160)]),
     overlap=st.sampled_from([0, 0.25, 0.5]),
-    origin=st.sampled_from([(0, 0), (333, 1001)]),
+    origin=st.sampled_from([(0, 0), (384, 1024)]),
 )
 def test_a_marker_in_the_far_corner_lands_in_its_own_cell_in_every_output(
     tmp_path_factory, size, mpp, tile, overlap, origin
@@ -95,9 +95,10 @@ def test_a_marker_in_the_far_corner_lands_in_its_own_cell_in_every_output(
     box = np.array(marker.bounds).astype(int) + origin * 2
     canvas = picture(size[0] + origin[0], size[1] + origin[1], ("invasive", box))
     path = write_tiff(folder / "a.tif", canvas, mpp, downsamples=(1, 2), compression="jpeg")
-    with pytest.MonkeyPatch.context() as patch:
-        give_bounds(patch, origin)
-        summary = run(path, model, folder / "out", overlap=overlap)
+    drop_tiles(path, 0, lambda x, y: x < origin[0] or y < origin[1])
+    with openslide.OpenSlide(path) as slide:
+        assert tuple(int(slide.properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy") == origin
+    summary = run(path, model, folder / "out", overlap=overlap)
 
     centre = marker.centroid
     cell = tuple(
@@ -117,17 +118,6 @@ def test_a_marker_in_the_far_corner_lands_in_its_own_cell_in_every_output(
     assert region.contains(centre) and region.within(marker.buffer(200 / min(mpp), join_style="mitre"))
     least, most = (shape.area * math.prod(mpp) / 1e6 for shape in (marker, marker.buffer(20 / min(mpp))))
     assert 0.9 * least < summary.quality.tissue_mm2 < most  # the mask has a margin of about one of its pixels
-
-
-def give_bounds(patch, origin):
-    """Make the TIFF reader state bounds, as only scanners' formats do."""
-
-    def open_with_bounds(path, open_slide=readers.open_slide):
-        reader = open_slide(path)
-        reader.info = replace(reader.info, bounds=reader.info.bounds._replace(left=origin[0], top=origin[1]))
-        return reader
-
-    patch.setattr(readers, "open_slide", open_with_bounds)
 
 
 def test_a_misspelt_or_absurd_option_is_an_error(slide):

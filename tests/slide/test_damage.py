@@ -1,23 +1,16 @@
 """A damaged file costs only what is damaged, and never passes for whole."""
 
 import shutil
+from contextlib import closing
 
 import numpy as np
 import openslide
 import pytest
-import tifffile
 
 from tests.support.colour_model import write_colour_model
 from tests.support.results import run, tiles
-from tests.support.synthetic import corrupt_tile, lesion_slide, overwrite, picture, stored_tile, write_tiff
-
-
-def drop_tile(path, page, x, y):
-    offset, _ = stored_tile(path, page, x, y)
-    with tifffile.TiffFile(path, mode="r+") as tiff:
-        image = tiff.pages[page]
-        counts = [0 if at == offset else n for at, n in zip(image.dataoffsets, image.databytecounts, strict=True)]
-        image.tags["TileByteCounts"].overwrite(counts)
+from tests.support.synthetic import corrupt_tile, drop_tiles, lesion_slide, overwrite, picture, write_tiff
+from wsi_engine.slide.opening import open_slide
 
 
 @pytest.mark.parametrize("compression", ["jpeg", "lzw"], ids=["direct", "openslide"])
@@ -49,21 +42,20 @@ def wide(tmp_path):
 
 
 def test_a_tile_missing_from_the_overview_is_made_from_the_level_below(wide, tmp_path, colour_model):
-    drop_tile(wide, 1, 64, 64)
+    drop_tiles(wide, 1, lambda *corner: corner == (0, 0))
     assert run(wide, colour_model, tmp_path / "out").label == "invasive"
 
 
 def test_an_empty_tile_is_glass_unless_the_overview_shows_tissue_there(wide, tmp_path, colour_model):
-    drop_tile(wide, 0, 1100, 300)
+    drop_tiles(wide, 0, lambda x, _: x >= 1024)
     assert run(wide, colour_model, tmp_path / "out").status == "ok"
-    drop_tile(wide, 0, 300, 300)
+    drop_tiles(wide, 0, lambda _, y: y >= 512)
     assert run(wide, colour_model, tmp_path / "out").status == "incomplete"
 
 
 def test_a_file_whose_writer_has_not_filled_in_its_index_is_not_blank_glass(tmp_path, colour_model):
     path = write_tiff(tmp_path / "a.tif", picture(900, 900, ("normal", (0, 0, 900, 900))))
-    with tifffile.TiffFile(path, mode="r+") as tiff:
-        tiff.pages[0].tags["TileByteCounts"].overwrite([0] * 64)
+    drop_tiles(path, 0, lambda *_: True)
     assert run(path, colour_model, tmp_path / "out").status in ("incomplete", "failed")
 
 
@@ -72,6 +64,15 @@ def test_a_dicom_series_with_a_truncated_file_is_not_ok(data, tmp_path, colour_m
     scan = max(folder.iterdir(), key=lambda path: path.stat().st_size)
     scan.write_bytes(scan.read_bytes()[:-500])
     assert run(folder, colour_model, tmp_path / "out").status in ("incomplete", "failed")
+
+
+def test_a_mirax_slide_without_a_data_file_is_known_to_be_damaged(data, tmp_path):
+    folder = shutil.copytree(data / "slides/mirax-incomplete", tmp_path / "case", copy_function=shutil.copyfile)
+    (index,) = folder.glob("*/Slidedat.ini")
+    index.write_bytes(index.read_bytes().replace(b"SLIDE_TYPE_FLUORESCENCE", b"SLIDE_TYPE_BRIGHTFIELD"))
+    with closing(open_slide(next(folder.glob("*.mrxs")))) as reader:
+        assert reader.info.bounds[:2] == (9153, 102664)
+        assert reader.info.damage == ("data files are missing: Data0005.dat, Data0006.dat",)
 
 
 def openslide_fails(path):

@@ -92,3 +92,12 @@ def corrupt_tile(path, page, x, y):
     offset, length = stored_tile(path, page, x, y)
     overwrite(path, offset + length // 2, bytes(length - length // 2))
     return path
+
+
+def drop_tiles(path, page, unwanted):
+    """Empty each stored tile whose corner (x, y) is unwanted, as a converter does with blank ones."""
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        image = tiff.pages[page]
+        columns, rows = range(0, image.imagewidth, image.tilewidth), range(0, image.imagelength, image.tilelength)
+        kept = [not unwanted(x, y) for y in rows for x in columns]
+        image.tags["TileByteCounts"].overwrite(np.multiply(image.databytecounts, kept).tolist())

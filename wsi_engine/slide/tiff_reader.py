@@ -2,17 +2,18 @@
 
 import math
 import re
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
 import numpy as np
+import openslide
 from tifffile import COMPRESSION, PHOTOMETRIC, TIFF, TiffFile, TiffFrame, TiffPage
 
 from wsi_engine.arrays import Pixels
 from wsi_engine.errors import SlideError
-from wsi_engine.grid import Box
+from wsi_engine.grid import Box, square
 from wsi_engine.slide.base import COPY_AGAIN, NOT_BRIGHTFIELD, Level, Reader, SlideInfo, check_size
 from wsi_engine.slide.direct import DirectReader, SharedFile, pyramid
 from wsi_engine.slide.image_reader import ImageReader, untiled_levels
@@ -59,10 +60,30 @@ def open_tiff(path: Path) -> Reader:
         kind = "ome-tiff" if tiff.is_ome else "tiff"
         mpp, power = stated_scale(tiff, base.page)
         plain = not smaller and not base.page.is_svs
-        info = SlideInfo(path, kind, "tifffile", levels, Box(0, 0, *size_px), mpp, power, plain, damage)
+        bounds = _bounds(path, images) if base.is_tiled and not tiff.is_ome else Box(0, 0, *size_px)
+        info = SlideInfo(path, kind, "tifffile", levels, bounds, mpp, power, plain, damage)
         if not base.is_tiled:
             return ImageReader(replace(info, levels=untiled_levels(*size_px)), _read_whole(images[0], levels[0]))
         return DirectReader(info, images, files.pop_all())
+
+
+def _bounds(path: Path, images: list[TiffImage]) -> Box:
+    """OpenSlide, and so QuPath, starts a sparse TIFF at its first tiles. We end it where no level has more."""
+    whole = Box(0, 0, *images[0].size_px)
+    if images[0].byte_counts.all() or not images[0].byte_counts.any():
+        return whole
+    left = top = right = bottom = 0
+    with suppress(openslide.OpenSlideError), openslide.OpenSlide(path) as slide:
+        if slide.dimensions == images[0].size_px:
+            left, top = (int(slide.properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
+    for image in images:
+        rows, columns = np.divmod(np.flatnonzero(image.byte_counts[0]), image.columns)
+        level = image.levels(images[0].size_px, 0)[0]
+        last = square(int(columns.max(initial=0)), int(rows.max(initial=0)), *image.tile_px).scaled(
+            level.downsample_x, level.downsample_y
+        )
+        right, bottom = max(right, last.right), max(bottom, last.bottom)
+    return Box(left, top, right, bottom).intersect(whole)
 
 
 def _candidates(path: Path, tiff: TiffFile) -> list[_Candidate]:
