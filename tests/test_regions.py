@@ -50,6 +50,10 @@ def test_carcinoma_below_the_limits_is_listed_and_doubted(rows):
     assert [(region.label, region.counts) for region in verdict.regions] == [(1, True), (3, False)]
 
 
+def test_a_doubtful_rim_does_not_clear_a_sure_core():
+    assert judge_slide(heatmap_of("??????", "??VV??", "??VV??", "??????"), CARD, "majority").label == 3
+
+
 def test_doubt_between_kinds_of_carcinoma_does_not_clear_a_slide():
     assert judge_slide(heatmap_of("cc..", "cc.."), CARD, "majority").label == 3
     (region,) = judge_slide(heatmap_of("sVsVs", "....."), CARD, "majority").regions

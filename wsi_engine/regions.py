@@ -53,7 +53,8 @@ class Region:
     confidence: float
     """The mean probability of any carcinoma for a carcinoma region, and of any lesion for another.
 
-    Doubt between in situ and invasive is no doubt that there is carcinoma.
+    Doubt between in situ and invasive is no doubt that there is carcinoma. On a slide the mean is over the region's
+    surest cells, as many as make up the least area: a doubtful rim must not clear a core that would count alone.
     """
     counts: bool
     """Whether it may decide the slide's label."""
@@ -78,7 +79,8 @@ def judge_image(heatmap: Heatmap, card: Card, rule: Fusion) -> Verdict:
         return Verdict(label, (), None, bool(outvoted))
     cells, tiles = np.argwhere(heatmap.shares > 0), np.arange(len(heatmap.tiles))
     area_mm2 = float(heatmap.shares.sum()) * heatmap.grid.cell_area_mm2
-    region = Region(label, cells, tiles, area_mm2, _confidence(heatmap.probabilities, card, label), counts=True)
+    confidence = float(_sureness(heatmap.probabilities, card, label).mean())
+    region = Region(label, cells, tiles, area_mm2, confidence, counts=True)
     return Verdict(label, (region,), region, bool(outvoted))
 
 
@@ -93,9 +95,9 @@ def judge_slide(heatmap: Heatmap, card: Card, rule: Fusion) -> Verdict:
     return Verdict(vote(heatmap.probabilities[:, : card.first_lesion], rule), tuple(regions), None, doubtful)
 
 
-def _confidence(probabilities: Floats, card: Card, label: int) -> float:
+def _sureness(probabilities: Floats, card: Card, label: int) -> Floats:
     first = card.first_carcinoma if label >= card.first_carcinoma else card.first_lesion
-    return min(1.0, float(probabilities[:, first:].sum(axis=1).mean()))
+    return np.asarray(probabilities[:, first:].sum(axis=1).clip(0, 1))
 
 
 class _Finder:
@@ -129,10 +131,14 @@ class _Finder:
         heatmap, card, where = self._heatmap, self._card, tuple(cells.T)
         tiles = np.unique(self._tile_of_cell[where])
         probabilities = heatmap.probabilities[tiles]
-        area_mm2 = float(heatmap.shares[where].sum()) * heatmap.grid.cell_area_mm2
+        areas_mm2, limits = heatmap.shares[where].astype(float) * heatmap.grid.cell_area_mm2, card.region_limits
+        area_mm2 = float(areas_mm2.sum())
 
         def labelled(label: int) -> Region:
-            confidence, limits = _confidence(probabilities, card, label), card.region_limits
+            sureness = _sureness(heatmap.cells[where], card, label)
+            order = np.argsort(-sureness, kind="stable")
+            core = order[: np.searchsorted(areas_mm2[order].cumsum(), limits.min_area_mm2) + 1]
+            confidence = float(np.average(sureness[core], weights=areas_mm2[core]))
             counts = area_mm2 >= limits.min_area_mm2 and confidence >= limits.min_confidence
             return Region(label, cells, tiles, area_mm2, confidence, counts)
 

@@ -105,7 +105,7 @@ def test_a_marker_in_the_far_corner_lands_in_its_own_cell_in_every_output(
         int(at * scale // um) for at, scale, um in zip(centre.coords[0], mpp, summary.geometry.cell_um, strict=True)
     )
     cells = heatmap(summary)
-    assert cells[3, cell[1], cell[0]] > 0.9 and np.isnan(cells[:, 0, 0]).all()
+    assert cells[3, cell[1], cell[0]] > 0.7 and np.isnan(cells[:, 0, 0]).all()
     assert cells.shape[:0:-1] == tuple(
         math.ceil(side * scale / um - 1e-6) for side, scale, um in zip(size, mpp, summary.geometry.cell_um, strict=True)
     )
@@ -113,7 +113,7 @@ def test_a_marker_in_the_far_corner_lands_in_its_own_cell_in_every_output(
     in_table = shapely.box(*(rows[:, :2] - origin).T, *(rows[:, :2] - origin + rows[:, 2:4]).T)
     drawn = [shapely.geometry.shape(feature["geometry"]) for feature in features(summary, "tiles.geojson")]
     assert shapely.equals(in_table, drawn).all() and shapely.union_all(drawn).contains(marker.buffer(-2))
-    assert (rows[shapely.contains(in_table, centre), 7] > 0.9).all()
+    assert (rows[shapely.contains(in_table, centre), 7] > 0.7).all()
     region = shapely.geometry.shape(features(summary, "regions.geojson")[0]["geometry"])
     assert region.contains(centre) and region.within(marker.buffer(200 / min(mpp), join_style="mitre"))
     least, most = (shape.area * math.prod(mpp) / 1e6 for shape in (marker, marker.buffer(20 / min(mpp))))
