@@ -1,6 +1,5 @@
 """The GPU as a concurrency limit of the Prefect server."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -11,11 +10,12 @@ from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 from prefect.concurrency.sync import concurrency
 from prefect.exceptions import ObjectAlreadyExists
 
+from wsi_engine.backends import driver
 from wsi_engine.options import Options
 
 GPU_LIMIT = "wsi-gpu"
-HOLDER_TAG = "wsi-infer"
-"""Marks the tasks that run inside a slot."""
+_HOLDER = "infer "
+"""In the names of the tasks that run inside a slot. A tag would cost each of them a call to the server."""
 _LEASE_S = 60
 """The server takes back the slot of a killed run after this long; it allows no less."""
 _WAIT_S = 45
@@ -23,9 +23,16 @@ _WAIT_S = 45
 
 def _may_use_gpu(options: Options) -> bool:
     """A Dask cluster shares out its own GPUs. Asking the backend would load the model before its turn."""
-    if options.scheduler is not None or options.backend == "onnx":
+    if options.backend == "onnx":
         return False
-    return options.backend != "auto" or shutil.which("nvidia-smi") is not None
+    if options.scheduler is not None:
+        from wsi_engine.pipeline.gpu_workers import LOCAL_GPUS
+
+        return bool(options.scheduler == LOCAL_GPUS)
+    try:
+        return bool(driver.count_gpus())
+    except driver.NoGpuError:
+        return False
 
 
 @contextmanager
@@ -58,7 +65,7 @@ def _has_holder(client: SyncPrefectClient) -> bool:
     return bool(
         client.read_flow_runs(
             flow_run_filter=FlowRunFilter.model_validate(running),
-            task_run_filter=TaskRunFilter.model_validate(running | {"tags": {"all_": [HOLDER_TAG]}}),
+            task_run_filter=TaskRunFilter.model_validate(running | {"name": {"like_": _HOLDER}}),
             limit=1,
         )
     )

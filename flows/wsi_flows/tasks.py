@@ -123,7 +123,6 @@ def _stage(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     return task(
         task_run_name=name,
-        tags=[f"wsi-{function.__name__}"],
         retries=len(_RETRY_DELAYS_S),
         retry_delay_seconds=_RETRY_DELAYS_S,
         retry_condition_fn=_can_be_cured,

@@ -1,0 +1,82 @@
+"""Calls of the flows, for the process in which the tests let Prefect run."""
+
+import errno
+import os
+from unittest import mock
+
+from tests.flows.servers import eventually
+
+
+def enter(env):
+    os.environ.clear()
+    os.environ.update(env)
+
+
+def call(name, *arguments, **parameters):
+    """The flow's value, or the error that it raises."""
+    from wsi_flows import flows, tasks
+
+    for stage in (tasks.plan, tasks.tile, tasks.infer, tasks.fuse, tasks.publish):
+        stage.retry_delay_seconds = 0
+    try:
+        return getattr(flows, name)(*arguments, **parameters)
+    except Exception as error:  # noqa: BLE001 (the test looks at it)
+        return f"{type(error).__name__}: {error}"
+
+
+def with_full_disk(times, *arguments, **parameters):
+    """The disk refuses the first writes of the tile store's manifest."""
+    from wsi_engine.pipeline import tiling
+
+    effects = [OSError(errno.ENOSPC, "No space left on device")] * times + [mock.DEFAULT]
+    with mock.patch.object(tiling, "finish_store", wraps=tiling.finish_store, side_effect=effects):
+        return call("slide", *arguments, **parameters)
+
+
+def with_change_during_inference(path, **parameters):
+    from wsi_engine.pipeline.stages import Stages
+
+    def infer(stages, plan, real=Stages.infer):
+        os.utime(path, (1, 1))
+        return real(stages, plan)
+
+    with mock.patch.object(Stages, "infer", infer):
+        return call("slide", path, **parameters)
+
+
+def on_a_gpu(*arguments, wait_s=45, **parameters):
+    """As on a machine that has one. Also gives the slots that were taken while the tiles were scored."""
+    from prefect import get_client
+
+    from wsi_engine.pipeline.stages import Stages
+    from wsi_flows import gpu
+
+    taken = []
+
+    def infer(stages, plan, real=Stages.infer):
+        with get_client(sync_client=True) as client:
+            eventually(lambda: gpu._has_holder(client))  # or a waiting run would free this one's slot
+            taken.append(client.read_global_concurrency_limit_by_name(gpu.GPU_LIMIT).active_slots)
+        return real(stages, plan)
+
+    with (
+        mock.patch.object(gpu, "_may_use_gpu", return_value=True),
+        mock.patch.object(gpu, "_WAIT_S", wait_s),
+        mock.patch.object(Stages, "infer", infer),
+    ):
+        return call("slide", *arguments, **parameters), taken
+
+
+def judge(run_id, output, *, grace_s):
+    """What the watcher makes of a run."""
+    from uuid import UUID
+
+    from prefect import get_client
+
+    from wsi_flows import runs
+
+    with (
+        get_client(sync_client=True) as client,
+        mock.patch.multiple(runs, _RUNNING_GRACE_S=grace_s, _PENDING_GRACE_S=grace_s),
+    ):
+        return runs.PrefectRuns(client, output, {}).outcomes([UUID(run_id)])[UUID(run_id)].kind
