@@ -54,7 +54,6 @@ $(VENV)/.gpu: pyproject.toml | $(VENV)/.dev
 	@command -v nvidia-smi >/dev/null || { echo 'make gpu-check needs an NVIDIA GPU and its driver: nvidia-smi is missing.' >&2; exit 2; }
 	$(PIP) install --editable '.[tensorrt]'
 	touch $@
-	touch $@
 
 $(DEMO): | $(VENV)/.core
 	$(BIN)/python scripts/fetch_demo_slide.py $@

@@ -13,6 +13,8 @@ import onnx
 import onnxruntime
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+from wsi_engine.model.session import one_thread, open_session
+
 _PRODUCTS = {"Conv", "ConvTranspose", "MatMul"}
 """Where FP16 pays."""
 _FOLLOWERS = {
@@ -26,14 +28,12 @@ _LARGEST = float(np.finfo(np.float16).max)
 
 def fold(graph: bytes) -> onnx.ModelProto:
     """Work out constants and merge batch norms into convolutions, in FP32, so that each weight is rounded once."""
-    settings = onnxruntime.SessionOptions()
+    settings = one_thread()
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC  # standard operators only
-    settings.intra_op_num_threads = 1
-    settings.log_severity_level = 4
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "folded.onnx")
         settings.optimized_model_filepath = str(path)
-        onnxruntime.InferenceSession(graph, settings, providers=["CPUExecutionProvider"])
+        open_session(graph, settings)
         return onnx.load_model_from_string(path.read_bytes())
 
 

@@ -15,7 +15,7 @@ from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 from distributed import Client, Future, KilledWorker, Security
-from distributed.comm import connect
+from distributed.comm.core import connect
 
 from wsi_engine.backends import open_backend
 from wsi_engine.errors import BackendError, TransientError, UsageError, explain

@@ -1,5 +1,6 @@
 """Dask workers that have a GPU: telling them from the rest, and starting one for each GPU of this machine."""
 
+import logging
 import math
 import os
 from dataclasses import dataclass
@@ -56,11 +57,11 @@ def start_gpu_workers(cores: int) -> SpecCluster:
     security = Security.temporary()
     common = {"host": "127.0.0.1", "protocol": "tls", "security": security, "dashboard_address": "127.0.0.1:0"}
     options = {"nthreads": blocks_to_feed(math.ceil(cores / count)), "resources": {"GPU": 1}, "memory_limit": 0}
+    options |= {"silence_logs": logging.ERROR}
     workers = {
         f"gpu-{name}": {"cls": Nanny, "options": common | options | {"env": {"CUDA_VISIBLE_DEVICES": name}}}
         for name in map(str.strip, names)
     }
-    no_pages = {"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}
-    with dask.config.set(no_pages | {"logging.distributed": "error"}):
+    with dask.config.set({"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}):
         scheduler = {"cls": Scheduler, "options": common | {"port": 0, "dashboard": False}}
-        return SpecCluster(workers, scheduler, security=security, silence_logs=40)
+        return SpecCluster(workers, scheduler, security=security, silence_logs=logging.ERROR)

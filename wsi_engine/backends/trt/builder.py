@@ -2,14 +2,13 @@
 
 import logging
 
-import onnx
-
 from wsi_engine.backends.base import GpuMemoryError, Precision, RefusedError
 from wsi_engine.backends.batching import batch_for
 from wsi_engine.backends.half import fold, to_half
 from wsi_engine.backends.trt.library import Library
 from wsi_engine.errors import BackendError
 from wsi_engine.model import Card, Model
+from wsi_engine.model.session import foreign_errors
 
 _log = logging.getLogger(__name__)
 
@@ -28,11 +27,9 @@ def build_engine(library: Library, model: Model, precision: Precision) -> bytes:
 
 
 def _graph(model: Model, precision: Precision) -> bytes:
-    stored = model.graph_path.read_bytes()
-    if any(each.data_location == each.EXTERNAL for each in onnx.load_model_from_string(stored).graph.initializer):
-        raise BackendError(f"{model.graph_path}: keeps its weights in other files. Save it as one file.")
-    graph = fold(stored)
-    return bytes((to_half(graph) if precision == "fp16" else graph).SerializeToString())
+    with foreign_errors(f"{model.graph_path}: cannot be prepared for TensorRT", "Use --backend torch or onnx."):
+        graph = fold(model.graph_path.read_bytes())
+        return bytes((to_half(graph) if precision == "fp16" else graph).SerializeToString())
 
 
 def _build(library: Library, graph: bytes, card: Card, batch: int) -> bytes:

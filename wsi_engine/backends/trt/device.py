@@ -124,4 +124,5 @@ class _Execution:
         self._held.callback(self._cuda.cudaFreeHost, host)
         address = checked(self._cuda.cudaMalloc(size))
         self._held.callback(self._cuda.cudaFree, address)
-        return _Buffer(np.frombuffer((ctypes.c_ubyte * size).from_address(host), kind).reshape(shape), address)
+        pinned = np.ctypeslib.as_array((ctypes.c_ubyte * size).from_address(host))
+        return _Buffer(pinned.view(kind).reshape(shape), address)

@@ -1,0 +1,72 @@
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+from tests.backends.rounding import rounding_session
+from wsi_engine.backends.half import fold, to_half
+from wsi_engine.model.session import open_session, run
+
+
+def convert(graph):
+    half = to_half(graph)
+    onnx.checker.check_model(half, full_check=True)
+    kinds = [(node.op_type, node.output[0].endswith(":half")) for node in half.graph.node if node.op_type != "Cast"]
+    return half, {kind for kind, is_half in kinds if is_half}, {kind for kind, is_half in kinds if not is_half}
+
+
+def parse(body, weight=1.0):
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 17]> g (uint8[n, 4, 4, 3] tiles) => (float[n, 3] out) {'
+        f"pixels = Cast<to = 1>(tiles) maps = MatMul(pixels, w) {body} "
+        "out = ReduceMean<axes = [1, 2], keepdims = 0>(last) }"
+    )
+    model.graph.initializer.append(numpy_helper.from_array(np.eye(3, dtype=np.float32) * weight, "w"))
+    return model
+
+
+def test_feature_maps_are_halved_and_statistics_and_the_machine_are_not(models):
+    half, halved, kept = convert(fold(models("svm").graph_path.read_bytes()))
+    assert {"Conv", "MaxPool", "Relu"} <= halved
+    assert {"ReduceMean", "Gemm", "Exp", "Log", "Softmax"} <= kept - halved
+    types = [each.type.tensor_type.elem_type for each in (*half.graph.input, *half.graph.output)]
+    assert types == [onnx.TensorProto.UINT8, onnx.TensorProto.FLOAT]
+
+
+def test_batch_norms_are_merged_before_the_weights_are_rounded(models):
+    stored = models("small").graph_path.read_bytes()
+    assert b"BatchNormalization" in stored
+    half, halved, kept = convert(fold(stored))
+    assert "BatchNormalization" not in halved | kept and "Conv" not in kept
+    assert sum(node.op_type == "Cast" for node in half.graph.node) <= 5
+
+
+BRANCH = "t () => (float[n, 4, 4, 3] r) { r = Relu(maps) }"
+
+
+@pytest.mark.parametrize(
+    ("body", "weight", "expected"),
+    [
+        ("last = Relu(maps)", 1, {"MatMul", "Relu"}),
+        ("last = Mul(maps, maps)", 2, {"MatMul"}),
+        ("last = Relu(maps)", 1e6, set()),
+        (
+            f"c = Constant<value = bool {{1}}>() last = If<then_branch = {BRANCH}, else_branch = {BRANCH}>(c)",
+            1,
+            {"MatMul"},
+        ),
+    ],
+    ids=["plain", "square", "huge weight", "branch"],
+)
+def test_what_would_overflow_or_is_unknown_stays_in_fp32(body, weight, expected):
+    model, tiles = parse(body, weight), np.full((2, 4, 4, 3), 255, np.uint8)
+    half, halved, _ = convert(model)
+    assert halved == expected
+    found = run(rounding_session(half.SerializeToString()), tiles)
+    assert np.array_equal(found, run(open_session(model.SerializeToString()), tiles))
+
+
+def test_the_tests_own_rounding_is_that_of_fp16():
+    half, _, _ = convert(parse("last = Relu(maps)", 9))
+    found = run(rounding_session(half.SerializeToString()), np.full((1, 4, 4, 3), 255, np.uint8))
+    assert found[0, 0] == 2296  # 9 x 255 is 2295
