@@ -1,7 +1,9 @@
 import shutil
 
+import onnx
 import pytest
 
+from wsi_engine.backends.onnx_cpu import OnnxBackend
 from wsi_engine.errors import ModelError, UsageError
 from wsi_engine.model import CARD_FILE, GRAPH_FILE, bundled_names, load_model
 from wsi_engine.model.folder import new_folder
@@ -67,3 +69,9 @@ def test_nor_what_appears_meanwhile(tmp_path):
         (trial / "file").write_text("ours")
         (tmp_path / "file").write_text("theirs")
     assert (tmp_path / "file").read_text() == "theirs"
+
+
+def test_weights_that_the_hash_does_not_cover_are_not_served(folder):
+    onnx.save(onnx.load(folder / GRAPH_FILE), folder / GRAPH_FILE, save_as_external_data=True, size_threshold=0)
+    with pytest.raises(ModelError, match="in this one file"):
+        OnnxBackend(load_model(folder))

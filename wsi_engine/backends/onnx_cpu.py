@@ -19,7 +19,7 @@ class OnnxBackend:
     def __init__(self, model: Model, *, int8: bool = False) -> None:
         self.name = "onnx-int8" if int8 else "onnx"
         path = model.folder / INT8_GRAPH_FILE if int8 else model.graph_path
-        with foreign_errors(f"{path}: cannot be loaded", "Copy or export it again."):
+        with foreign_errors(f"{path}: cannot be loaded", "Copy it again; its weights must be in this one file."):
             self._session = open_session(path)
         card = model.card
         inputs, outputs = self._session.get_inputs(), self._session.get_outputs()

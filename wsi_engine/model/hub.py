@@ -19,6 +19,8 @@ class Repository:
     def __init__(self, name: str, revision: str | None = None) -> None:
         self.name = name
         self._revision = revision
+        self._has_answered = False
+        """Mirrors of the hub say 404 alike for a missing file and a missing repository."""
 
     @property
     def pinned_name(self) -> str:
@@ -41,22 +43,19 @@ class Repository:
                 if self._revision is None:
                     _log.warning("%s is not on this machine: fetching it from the Hugging Face hub", self.name)
                 found = huggingface_hub.hf_hub_download(self.name, file, revision=self._revision)
-        except errors.LocalEntryNotFoundError as error:
-            raise self._failure(error.__cause__ if isinstance(error.__cause__, Exception) else error) from error
-        except errors.EntryNotFoundError:
-            return None
         except Exception as error:  # the client lets its HTTP library's errors through, and has changed that library
-            raise self._failure(error) from error
-        self._revision = Path(found).parent.name
+            local = isinstance(error, errors.LocalEntryNotFoundError)
+            cause = error.__cause__ if local and isinstance(error.__cause__, Exception) else error
+            status = getattr(getattr(cause, "response", None), "status_code", None)
+            if not local and (isinstance(error, errors.EntryNotFoundError) or (status == 404 and self._has_answered)):
+                return None
+            raise ModelError(
+                f"{self.name}: is no folder here, and the hub does not give its {file} "
+                f"({f'HTTP status {status}' if status else explain(cause)[:200]}). "
+                "Check the name and the network; for a private or gated model, set HF_TOKEN."
+            ) from error
+        self._revision, self._has_answered = Path(found).parent.name, True
         return Path(found)
-
-    def _failure(self, error: Exception) -> ModelError:
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        cause = f"HTTP status {status}" if status else explain(error)[:200]
-        return ModelError(
-            f"{self.name}: is no folder here, and the hub does not give it ({cause}). "
-            "Check the name and the network; for a private or gated model, set HF_TOKEN."
-        )
 
 
 def hub_repository(name: str | Path) -> Repository | None:

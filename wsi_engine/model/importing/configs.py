@@ -64,7 +64,7 @@ class _WsInfer(BaseModel):
             raise ValueError("transform must be an optional Resize, ToTensor and an optional Normalize, in this order")
         facts: dict[str, Any] = {
             "architecture": self.architecture,
-            "classes": self.class_names,
+            "classes": [name.strip() for name in self.class_names],
             "tile": self.patch_size_pixels,
             "mpp": self.spacing_um_px,
             "scores": "logits",  # WSInfer applies a softmax or a sigmoid whatever the network ends in

@@ -58,7 +58,8 @@ class Checkpoint:
         """Write a folder that PyTorch can serve too, if our `timm` network can stand for the model."""
         if self._feed.bgr or self._feed.tile_px != self._feed.input_px:
             return False
-        arguments = self._arguments.model_dump(mode="json") | {"classes": self._outputs, "order": order}
+        arguments = self._arguments.model_dump(mode="json")
+        arguments.update(classes=self._outputs, order=order)
         try:
             network = build_network(NetworkSpec(name="timm", arguments=arguments))
         except ValidationError:  # one output, or hundreds
