@@ -7,6 +7,10 @@ from hypothesis import settings
 from tests.support.colour_model import write_colour_model
 from tests.support.synthetic import lesion_slide
 
+# Results are compared exactly, which holds on the CPU. Only `make gpu-check` may take a GPU.
+if not os.environ.get("WSI_ENGINE_NEED_GPU"):
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
