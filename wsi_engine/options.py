@@ -27,7 +27,9 @@ def _about(text: str, metavar: str | None = None) -> dict[str, str | None]:
 @dataclass(frozen=True, kw_only=True)
 class Options:
     output: str | Path = field(default="results", metadata=_about("Folder for the results.", "DIR"))
-    model: str | Path = field(default="breast", metadata=_about("A bundled model or a model folder.", "NAME|FOLDER"))
+    model: str | Path = field(
+        default="breast", metadata=_about("A bundled model, a folder or a hub name.", "NAME|FOLDER")
+    )
     mpp: float | None = field(default=None, metadata=_about("Scale in um/px; overrides what a file says.", "X"))
     overlap: float | None = field(
         default=None, metadata=_about(f"Overlap of tiles, 0 to {MAX_OVERLAP}. Default: the model's.", "F")

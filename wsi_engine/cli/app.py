@@ -1,5 +1,6 @@
 """The commands by name, and how errors become exit codes."""
 
+import io
 import sys
 from importlib import import_module
 from typing import Annotated, Any
@@ -68,6 +69,8 @@ def _root(
 
 def main() -> None:
     """Exit with 0 if all is done, 1 if something failed or is incomplete, and 2 on a wrong call."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as standard error does, for a name that it cannot show
     try:
         app(prog_name="wsi-engine")
     except WsiEngineError as error:
