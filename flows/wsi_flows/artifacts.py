@@ -47,6 +47,6 @@ def show_cohort(summaries: Sequence[Summary]) -> None:
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Prefect's own table artifacts render their cells as Markdown, with no way to say that they are text."""
+    """In Markdown, where a backslash before every mark keeps a cell's content text."""
     head, *body = ([_PUNCTUATION.sub(r"\\\g<0>", printable(cell)) for cell in row] for row in (header, *rows))
     return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *body))

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from prefect import flow, get_run_logger
+from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
-from prefect.states import Cancelled, Failed, State
+from prefect.states import Cancelled, Failed
 
 from wsi_engine.cli.terminal import printable
 from wsi_engine.errors import SlideError, TransientError

@@ -10,8 +10,9 @@ from uuid import UUID
 import httpx
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
+from prefect.client.schemas.objects import State
 from prefect.exceptions import ObjectNotFound
-from prefect.states import Crashed, State
+from prefect.states import Crashed
 
 from wsi_engine.cli.terminal import printable
 from wsi_engine.errors import TransientError, UsageError, explain
@@ -35,7 +36,7 @@ def talking_to(client: SyncPrefectClient) -> Iterator[None]:
         yield
     except ObjectNotFound as error:
         raise TransientError(
-            f"{server} has no deployment {SLIDE_FLOW}/{DEPLOYMENT} yet. `wsi-engine flows serve` makes it."
+            f"{server} has no deployment {SLIDE_FLOW}/{DEPLOYMENT} yet. If this lasts, run `wsi-engine flows serve`."
         ) from error
     except httpx.HTTPError as error:
         if isinstance(error, httpx.HTTPStatusError) and error.response.status_code in (401, 403):

@@ -122,7 +122,7 @@ def _stage(function: Callable[_P, _R]) -> Callable[_P, _R]:
         return f"{function.__name__} {printable(parameters['run'].source.path.name)}"
 
     return task(
-        task_run_name=name,
+        task_run_name=name,  # type: ignore[arg-type]  # Prefect's protocol for this asks for a classmethod too
         retries=len(_RETRY_DELAYS_S),
         retry_delay_seconds=_RETRY_DELAYS_S,
         retry_condition_fn=_can_be_cured,

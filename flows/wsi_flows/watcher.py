@@ -130,10 +130,13 @@ class Watcher:
         path, failures = scan.arrival.source.path, scan.entry.failures + 1
         again = "Touch the file to have it handed over again."
         self._catalogue.note_change()  # the run may have died before it wrote the listings
-        if outcome.kind == "concluded" or scan.folder.finished(scan.entry.key):
+        summary = scan.folder.finished(scan.entry.key)
+        if outcome.kind == "concluded":
+            outcome = Outcome("broken", f"It left no result in {self._output}: do the workers share that folder?")
             with suppress(*UNREADABLE):
                 summary = Summary.read(scan.folder.find() or scan.folder.work)
-                _log.info("%s", summary.error or f"{path}: {headline(summary)}")
+        if summary:
+            _log.info("%s", summary.error or f"{path}: {headline(summary)}")
         elif outcome.kind == "cancelled":
             self._list(scan, SlideError(f"{path}: its run was cancelled. {again}"))
         elif failures > len(_RETRY_DELAYS_S):

@@ -30,7 +30,8 @@ def test_an_image_is_not_root_and_gets_what_the_wheel_needs(deploy, name):
     assert re.findall(r"^USER (.*)", text, re.MULTILINE) == ["1000:1000"]
     assert set(re.search(r"/src\[(.*)]", text)[1].split(",")) <= set(project["project"]["optional-dependencies"])
     let_in = set(re.findall(r"^!(.*)", (deploy.parent / ".dockerignore").read_text(), re.MULTILINE))
-    assert {*project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"], project["project"]["readme"]} <= let_in
+    wheel = project["tool"]["hatch"]["build"]["targets"]["wheel"]
+    assert {*wheel["packages"], *wheel.get("force-include", ()), project["project"]["readme"]} <= let_in
 
 
 def test_compose_opens_one_port_on_loopback_and_cannot_write_to_the_scans(compose):

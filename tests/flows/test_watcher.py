@@ -210,6 +210,13 @@ def test_a_run_that_broke_after_publishing_is_not_repeated(lab, content):
     assert lab.wait(10**6) == ["a.svs"]
 
 
+def test_a_result_that_went_elsewhere_does_not_count(lab, content, caplog):
+    (lab.scans / "a.svs").write_bytes(content)
+    lab.wait()
+    lab.queue.end_all("concluded")
+    assert lab.wait() == ["a.svs"] * 2 and "do the workers share that folder" in caplog.text
+
+
 def test_a_cancelled_run_is_respected_and_listed(lab, content):
     (lab.scans / "a.svs").write_bytes(content)
     lab.wait()
