@@ -49,7 +49,7 @@ def _network_rate(score, count: int, callers: int) -> float:
 
 def ours(slide: Path, model_name: str, backend: str) -> Row:
     """The slide's time is a whole run: tissue, stain fit, scoring, regions and every output file."""
-    command._tune_process()
+    command.tune_process()
     import wsi_engine
     from wsi_engine.backends import open_backend
     from wsi_engine.backends.batching import batch_for

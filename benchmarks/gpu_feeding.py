@@ -97,7 +97,7 @@ def main() -> None:
     parser.add_argument("--latency-ms", type=float, default=20)
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
-    command._tune_process()  # as `wsi-engine run` does, before NumPy and OpenCV are imported
+    command.tune_process()  # as `wsi-engine run` does, before NumPy and OpenCV are imported
     measure(given.slide, given.model, given.workers, given.latency_ms / 1000, given.rounds)
 
 

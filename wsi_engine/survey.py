@@ -31,6 +31,8 @@ class Facts(BaseModel):
     looks_like_he: bool | None
     """None where there is no tissue."""
     losses: Losses
+    doubts: tuple[str, ...]
+    """Sentences on why a person should look, though nothing is known to be wrong."""
 
     @property
     def is_one_field(self) -> bool:
@@ -82,3 +84,8 @@ class Survey:
             shape = tuple(saved["shape"])
             masks = (np.unpackbits(saved[name], count=math.prod(shape)).reshape(shape).view(bool) for name in _MASKS)
             return cls(Facts.model_validate_json(saved["facts"].tobytes()), saved["picture"], *masks)
+
+
+def is_stained(pixels: Pixels, glass_rgb: Rgb) -> Mask:
+    """Plainly darker than the glass, unlike the lumina and fat that a tissue mask also holds."""
+    return np.asarray(pixels.min(axis=-1) < 0.8 * min(glass_rgb))

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from wsi_engine.cli.options import with_options
-from wsi_engine.cli.run import _tune_process
+from wsi_engine.cli.run import tune_process
 from wsi_engine.errors import UsageError, needs_extra
 from wsi_engine.options import Options
 
@@ -65,7 +65,7 @@ class _Lines(logging.Formatter):
 def _load_service() -> ModuleType:
     if os.name != "posix":
         raise UsageError("`wsi-engine flows` needs Linux or macOS. On Windows, run it in WSL or a container.")
-    _tune_process()
+    tune_process()
     with needs_extra("flows", "`wsi-engine flows`"):
         from wsi_flows import service
 

@@ -21,7 +21,6 @@ from wsi_flows.artifacts import show_cohort, show_slide
 from wsi_flows.liveness import showing_life
 from wsi_flows.names import BAD_SLIDE, COHORT_FLOW, SLIDE_FLOW, SUPERSEDED
 from wsi_flows.parameters import option_parameters, path_from_text
-from wsi_flows.parts import retire_parts
 from wsi_flows.tasks import SlideRun
 
 
@@ -47,7 +46,6 @@ def slide(
         return Cancelled(name=SUPERSEDED, message=printable(message))
     folder = slide_folders(output, [source])[source]
     with showing_life(output, str(flow_run.id)), Engine(options) as engine:
-        retire_parts(output, source)
         run = SlideRun(engine, source, folder, keep_tiles=keep_tiles)
         summary = run.complete(alone=True)
         catalogue = Catalogue(output)

@@ -20,7 +20,6 @@ from wsi_engine.pipeline.folders import prepare_output
 from wsi_engine.slide.opening import open_slide
 from wsi_engine.slide.sources import find_one
 from wsi_flows import arrivals, probe, watcher
-from wsi_flows.parts import retire_parts
 from wsi_flows.watcher import Outcome, Watcher
 
 SETTLE_S, PATIENCE_S = 30, 600
@@ -72,7 +71,6 @@ class Lab:
     def work(self):
         """Do what the last run would."""
         source = find_one(self.queue.paths[-1])
-        retire_parts(self.output, source)
         results.run(source.path, self.model, self.output)
         self.queue.end_all("concluded")
 

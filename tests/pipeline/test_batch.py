@@ -105,12 +105,21 @@ def test_a_run_replaces_only_what_it_wrote(tmp_path, colour_model, slide):
 
 def test_a_slide_that_now_fails_loses_its_label_but_not_its_earlier_outputs(tmp_path, colour_model, slide):
     folder = Path(run(slide, colour_model, tmp_path / "out").output)
-    earlier = (folder / "tiles.csv").read_bytes()
+    earlier, seconds = (folder / "tiles.csv").read_bytes(), Summary.read(folder).seconds
     for _ in range(2):
         assert run(slide, colour_model, tmp_path / "out", mpp=9).status == Summary.read(folder).status == "failed"
         assert (folder / "previous/tiles.csv").read_bytes() == earlier and not (folder / "tiles.csv").exists()
         assert Summary.read(folder / "previous").label == "invasive"
-    assert run(slide, colour_model, tmp_path / "out").status == "ok" and not (folder / "previous").exists()
+    assert run(slide, colour_model, tmp_path / "out").seconds == seconds  # brought back, not computed again
+    assert (folder / "tiles.csv").read_bytes() == earlier and not (folder / "previous").exists()
+
+
+def test_an_output_that_someone_edited_is_put_aside_not_lost(tmp_path, colour_model, slide):
+    folder = Path(run(slide, colour_model, tmp_path / "out").output)
+    (folder / "regions.geojson").write_text("my corrections")
+    run(slide, colour_model, tmp_path / "out")
+    assert [path.read_text() for path in (folder / "changed").iterdir()] == ["my corrections"]
+    assert "invasive" in (folder / "regions.geojson").read_text()
 
 
 def test_two_runs_into_one_folder_do_each_slide_once(tmp_path, colour_model):

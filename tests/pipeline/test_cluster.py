@@ -76,6 +76,15 @@ def test_a_lost_worker_loses_nothing(tmp_path, colour_model, slide, client):
     assert outcome(found) == outcome(run(slide, colour_model, tmp_path / "local", overlap=0.5))
 
 
+def test_a_lost_scheduler_displaces_no_earlier_result(tmp_path, colour_model, slide):
+    run(slide, colour_model, tmp_path / "out")
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    with LocalCluster(n_workers=0, **options) as gone, Client(gone, set_as_default=False, timeout=1) as orphan:
+        gone.close()
+        assert "scheduler was lost" in run(slide, colour_model, tmp_path / "out", scheduler=orphan, overlap=0.5).error
+    assert Summary.read(tmp_path / "out/slide").label == "invasive"
+
+
 def test_an_address_without_a_scheduler_is_a_wrong_call(tmp_path, colour_model, slide, monkeypatch):
     monkeypatch.setattr(cluster, "_CONNECT_S", 1)
     with (

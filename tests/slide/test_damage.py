@@ -6,6 +6,7 @@ from contextlib import closing
 import numpy as np
 import openslide
 import pytest
+import tifffile
 
 from tests.support.colour_model import write_colour_model
 from tests.support.results import run, tiles
@@ -57,6 +58,40 @@ def test_a_file_whose_writer_has_not_filled_in_its_index_is_not_blank_glass(tmp_
     path = write_tiff(tmp_path / "a.tif", picture(900, 900, ("normal", (0, 0, 900, 900))))
     drop_tiles(path, 0, lambda *_: True)
     assert run(path, colour_model, tmp_path / "out").status in ("incomplete", "failed")
+
+
+@pytest.mark.parametrize("tile", [128, None], ids=["tiles", "strips"])
+def test_zeros_in_the_middle_of_uncompressed_pixels_are_damage(tmp_path, colour_model, tile):
+    path = write_tiff(tmp_path / "a.tif", picture(900, 900, ("normal", (0, 0, 900, 900))), tile=tile, compression=None)
+    overwrite(path, 500_000, bytes(300_000))
+    assert run(path, colour_model, tmp_path / "out").status in ("incomplete", "failed")
+
+
+def test_tiles_that_stop_in_tissue_are_damage_and_a_gap_in_tissue_is_a_doubt(tmp_path, colour_model):
+    path = lesion_slide(tmp_path / "stopped.svs", downsamples=(1,))
+    drop_tiles(path, 0, lambda _, y: y >= 240)
+    assert run(path, colour_model, tmp_path / "out").status == "incomplete"
+    path = lesion_slide(tmp_path / "gap.svs", downsamples=(1,))
+    drop_tiles(path, 0, lambda x, _: 480 <= x < 960)
+    summary = run(path, colour_model, tmp_path / "out")
+    assert (summary.status, summary.needs_review) == ("ok", True) and "not scanned" in summary.quality.findings[0]
+    path = lesion_slide(tmp_path / "shown.svs")
+    drop_tiles(path, 0, lambda x, _: 480 <= x < 960)
+    assert run(path, colour_model, tmp_path / "out").status == "incomplete"
+
+
+def test_a_partly_zeroed_jpeg_2000_tile_is_damage(data, tmp_path, colour_model):
+    path = shutil.copyfile(data / "slides/tcga-cr-7395-01a-01-ts1.svs", tmp_path / "a.svs")
+    summary = run(corrupt_tile(path, 2, 1000, 1000), colour_model, tmp_path / "out", mpp=0.5)
+    assert (summary.status, summary.quality.unreadable_share) == ("incomplete", 0)  # level 0 stands in
+
+
+def test_a_wiped_label_is_no_damage(data, tmp_path, colour_model):
+    path = shutil.copyfile(data / "slides/CMU-1-Small-Region.svs", tmp_path / "a.svs")
+    with tifffile.TiffFile(path) as tiff:
+        label = tiff.pages[2]
+        overwrite(path, label.dataoffsets[0], bytes(sum(label.databytecounts)))
+    assert run(path, colour_model, tmp_path / "out").status == "ok"
 
 
 def test_a_dicom_series_with_a_truncated_file_is_not_ok(data, tmp_path, colour_model):

@@ -58,6 +58,7 @@ FILES = {
         HALF,
     ),
     "16-bit.tif": (lambda path: tifffile.imwrite(path, PIXELS * np.uint16(257), byteorder=">"), "tifffile", 1, None),
+    "12-bit.tif": (lambda path: tifffile.imwrite(path, PIXELS * np.uint16(16), tile=(64, 64)), "tifffile", 1, None),
     "alpha.tif": (lambda path: tifffile.imwrite(path, ALPHA, tile=(64, 64)), "tifffile", 1, None),
     "palette.tif": (lambda path: Image.fromarray(PIXELS).quantize().save(path), "tifffile", 1, None),
     "imagej.tif": (
@@ -158,6 +159,14 @@ def test_every_pixel_equals_openslides(data, name, expected):
                 )
                 whole = reference.read_region((0, 0), level.stored, (level.width_px, level.height_px))
                 assert np.array_equal(pixels, np.asarray(whole.convert("RGB")))
+
+
+@pytest.mark.parametrize(
+    "name", ["slides/tcga-cr-7395-01a-01-ts1.svs", "slides/BRACS_1640_N_3_cropped.tiff", "regions/A01.svs"]
+)
+def test_no_true_level_is_taken_for_false(data, name):
+    with closing(open_slide(data / name)) as reader, openslide.OpenSlide(data / name) as reference:
+        assert len({level.stored for level in reader.info.levels}) == reference.level_count
 
 
 def test_a_downsample_of_4_0002_serves_as_4(data):

@@ -59,7 +59,12 @@ def _of_slide(path: Path) -> dict[str, Any]:
         for level in slide.levels
         if level.shrink == 1
     ]
-    return facts | {"objective_power": slide.objective_power, "levels": levels, "damage": list(slide.damage)}
+    return facts | {
+        "objective_power": slide.objective_power,
+        "levels": levels,
+        "damage": list(slide.damage),
+        "doubts": list(slide.doubts),
+    }
 
 
 def _of_store(path: Path) -> dict[str, Any]:

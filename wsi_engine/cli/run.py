@@ -26,7 +26,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one line of JSON for
 @with_options()
 def run(inputs: Inputs, options: Options, as_json: AsJson = False) -> None:
     """Analyse slides: a heatmap, outlined lesions and a label for each. Finished slides are not done again."""
-    _tune_process()
+    tune_process()
     from wsi_engine.cli.terminal import Display
     from wsi_engine.pipeline.batch import run_batch
     from wsi_engine.pipeline.engine import Engine
@@ -50,7 +50,7 @@ def run(inputs: Inputs, options: Options, as_json: AsJson = False) -> None:
 @with_options(without=("fusion", "backend"))
 def tile(inputs: Inputs, options: Options, as_json: AsJson = False) -> None:
     """Read, tile and stain-normalise slides into OME-Zarr tile stores, which `run` takes in their place."""
-    _tune_process()
+    tune_process()
     from wsi_engine.cli.terminal import Display
     from wsi_engine.pipeline.batch import tile_batch
     from wsi_engine.pipeline.engine import Engine
@@ -68,7 +68,7 @@ def tile(inputs: Inputs, options: Options, as_json: AsJson = False) -> None:
     raise typer.Exit(bool(statuses["failed"] or statuses["incomplete"]))
 
 
-def _tune_process() -> None:
+def tune_process() -> None:
     """Our threads fill every core, so the libraries' own would only contend. They read this when first imported."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
@@ -104,4 +104,10 @@ def _describe(summary: "Summary") -> list[str]:
     ):
         lines.append(f"{slight} carcinoma region(s) too small or uncertain to count")
     lines += [*summary.quality.findings, f"{summary.tiles} tiles in {summary.seconds['total']:.1f} s: {summary.output}"]
-    return [f"{Path(summary.slide).name}: {headline(summary)}", *(f"  {line}" for line in lines)]
+    return [f"{_name(summary)}: {headline(summary)}", *(f"  {line}" for line in lines)]
+
+
+def _name(summary: "Summary") -> str:
+    """All stores have one file name, and a DICOM file's tells nothing; their folder of results is named better."""
+    slide = Path(summary.slide)
+    return Path(summary.output).name if slide.suffix.lower() in (".zarr", ".dcm") else slide.name

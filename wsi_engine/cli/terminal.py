@@ -93,6 +93,9 @@ class Display:
         try:
             with self._bars:
                 yield
+        except KeyboardInterrupt:
+            print("Stopped. Finished work is kept: run the same command to go on.", file=sys.stderr)
+            raise
         finally:
             logger.removeHandler(handler)
 

@@ -20,12 +20,11 @@ from wsi_engine.errors import SlideError, explain
 from wsi_engine.files import UNREADABLE, atomic, write_text
 from wsi_engine.grid import Frame
 from wsi_engine.outputs.ome_zarr import create_image
-from wsi_engine.slide.sources import STORE_MANIFEST
+from wsi_engine.slide.sources import STORE_MANIFEST, STORE_SURVEY
 from wsi_engine.stain import StainSpec
 from wsi_engine.summary import Text
 from wsi_engine.survey import Survey
 
-_SURVEY = "survey.npz"
 _CHECKSUMS = "checksums.npy"
 _NOT_STORED = -1
 _CHANNELS = {"Red": (255, 0, 0), "Green": (0, 255, 0), "Blue": (0, 0, 255)}
@@ -66,7 +65,7 @@ def finish_store(path: Path, manifest: Manifest, survey: Survey, written: list[t
         checksums[row, column] = checksum
     with atomic(path / _CHECKSUMS) as temporary:
         np.save(temporary, checksums)
-    survey.save(path / _SURVEY)
+    survey.save(path / STORE_SURVEY)
     write_text(path / STORE_MANIFEST, json.dumps(manifest.model_dump(), indent=2))
 
 
@@ -76,7 +75,9 @@ def open_store(path: Path) -> tuple[Manifest, Survey, Mask]:
         raise SlideError(f"{path}: this tile store is unfinished: it has no manifest. {_TILE_AGAIN}")
     try:
         manifest = Manifest.model_validate(json.loads((path / STORE_MANIFEST).read_bytes()))
-        survey, stored = Survey.load(path / _SURVEY), np.load(path / _CHECKSUMS) != _NOT_STORED
+        survey, stored = Survey.load(path / STORE_SURVEY), np.load(path / _CHECKSUMS) != _NOT_STORED
+        if stored.shape != survey.facts.frame.lattice_shape(manifest.chunk_px):
+            raise ValueError("its survey is of another slide")
     except UNREADABLE as error:
         raise SlideError(
             f"{path}: this tile store is damaged, or of a later release ({explain(error)}). {_TILE_AGAIN}"

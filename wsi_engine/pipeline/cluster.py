@@ -148,7 +148,7 @@ class Cluster:
     def _workers(self, before: Workers | None = None) -> Workers:
         try:
             workers = Workers.of(self._client.scheduler_info(n_workers=-1)["workers"])
-        except OSError as error:
+        except (OSError, KeyError) as error:  # a client that has lost its scheduler answers with nothing
             raise self._lost(error) from error
         if not workers.threads and (before is None or before.threads):
             _log.warning("The Dask scheduler has no workers; waiting for one.")

@@ -17,7 +17,7 @@ from wsi_engine.regions import Heatmap, Region, Verdict, judge_image, judge_slid
 from wsi_engine.slide.base import COPY_AGAIN
 from wsi_engine.slide.mosaic import Losses
 from wsi_engine.summary import Geometry, Quality, RegionSummary, Summary
-from wsi_engine.survey import Survey
+from wsi_engine.survey import Survey, is_stained
 
 _NOTABLE_INK_SHARE = 0.02
 _DOUBTFUL_INK_SHARE = 0.2
@@ -46,7 +46,7 @@ def conclude(blank: Summary, card: Card, plan: Plan, blocks: Sequence[Scored]) -
     fields: dict[str, Any] = {
         "status": "incomplete" if damage else "ok" if verdict else "no_tissue",
         "scope": plan.scope,
-        "needs_review": bool(damage or (verdict and verdict.doubtful))
+        "needs_review": bool(damage or survey.facts.doubts or (verdict and verdict.doubtful))
         or quality.looks_like_he is False
         or quality.ink_share >= _DOUBTFUL_INK_SHARE,
         "quality": quality,
@@ -130,8 +130,9 @@ def _shows_tissue(survey: Survey, box: Box) -> bool:
     tissue = survey.tissue[survey.place(box, survey.tissue.shape)]
     if not tissue.size or tissue.mean() < 0.5:
         return False
-    darkest = survey.picture[survey.place(box, survey.picture.shape)].min(axis=2)
-    return bool(np.mean(darkest < 0.8 * min(survey.facts.glass_rgb)) > 0.6)
+    return bool(
+        is_stained(survey.picture[survey.place(box, survey.picture.shape)], survey.facts.glass_rgb).mean() > 0.6
+    )
 
 
 def _quality(survey: Survey, analysed: Mask, unreadable: Mask, inked: Mask, damage: list[str]) -> Quality:
@@ -156,5 +157,5 @@ def _quality(survey: Survey, analysed: Mask, unreadable: Mask, inked: Mask, dama
         ink_share=round(inked_mm2 / total_mm2, 6),
         unreadable_share=round(unreadable_mm2 / total_mm2, 6),
         looks_like_he=facts.looks_like_he,
-        findings=tuple(findings),
+        findings=(*findings, *facts.doubts),
     )

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -19,15 +19,7 @@ from wsi_engine.summary import SUMMARY_FILE, Summary
 SKIPPED = Path(RESULTS_MARK, "skipped")
 """The summaries of files that are no slides, which would only clutter the output folder."""
 _PREVIOUS = "previous"
-_OUTPUTS = (
-    "overlay.jpg",
-    "thumbnail.jpg",
-    "report.html",
-    "heatmap.ome.zarr",
-    "tiles.csv",
-    "tiles.geojson",
-    "regions.geojson",
-)
+_CHANGED = "changed"
 _MAX_NAME_BYTES = 200
 
 
@@ -105,15 +97,16 @@ class SlideFolder:
 
     def finished(self, key: str) -> Summary | None:
         """The stored result, if it is for this key and every file of it is still whole."""
-        with suppress(*UNREADABLE):
-            if (folder := self.find()) and (summary := Summary.read(folder)).key == key and summary.is_whole:
-                if any(size_bytes(folder / name) != size for name, size in summary.files.items()):
-                    return None
-                return summary if summary.output == str(folder) else _write_summary(summary, folder, folder)
-        return None
+        if not (folder := self.find()):
+            return None
+        if earlier := _whole_result(folder / _PREVIOUS, key):  # what made the slide fail has been undone
+            _move((*earlier.files, SUMMARY_FILE), folder / _PREVIOUS, self.staging())
+            self._swap_in()
+        summary = _whole_result(folder, key)
+        return _write_summary(summary, folder, folder) if summary and summary.output != str(folder) else summary
 
     def has_results(self) -> bool:
-        return (folder := self.find()) is not None and any((folder / name).exists() for name in _OUTPUTS)
+        return (folder := self.find()) is not None and bool(_listed_files(folder))
 
     def staging(self) -> Path:
         """An empty folder for new outputs."""
@@ -132,27 +125,80 @@ class SlideFolder:
         self._skipped.mkdir(parents=True, exist_ok=True)
         return _write_summary(summary, self._skipped, self._skipped)
 
+    def retire(self) -> None:
+        """Remove what was written for this file. Whatever else is in its folder stays, and then the folder too."""
+        remove(self._skipped)
+        if self.find() or self.work.exists():
+            with self.locked(threading.Event()):
+                remove(self.work)
+                if folder := self.find():
+                    _remove_results(folder)
+                    if [path.name for path in folder.iterdir()] == [OWNER_FILE]:
+                        remove(folder)
+
     def _swap_in(self) -> None:
         """Only renames, with the summary out first and in last; it can be taken up again at any point."""
-        folder = self.claim()
-        new = Summary.read(self._staged).files
+        folder, replaced = self.claim(), self.work / "replaced"
+        _move([SUMMARY_FILE], folder, replaced)
+        old, new = _listed_files(replaced), _listed_files(self._staged)
+        for name in old | new:
+            if (folder / name).exists() and (name not in new or (self._staged / name).exists()):
+                if name in old and size_bytes(folder / name) != old[name]:  # it may hold someone's edits
+                    (folder / _CHANGED).mkdir(exist_ok=True)
+                    (folder / name).rename(folder / _CHANGED / f"{(folder / name).stat().st_mtime_ns}-{name}")
+                _move([name], folder, replaced)
+        _move(new, self._staged, folder)
+        if new or old:
+            _remove_results(folder / _PREVIOUS)
         # A failure replaces the summary, lest a changed slide keep its old label; the outputs are put aside, not lost.
-        aside = folder / _PREVIOUS if not new and self.has_results() else self.work / "replaced"
-        aside.mkdir(exist_ok=True)
-        for name in (SUMMARY_FILE, *_OUTPUTS):
-            staged = self._staged / name
-            if (folder / name).exists() and (staged.exists() or name not in new):
-                remove(aside / name)
-                (folder / name).rename(aside / name)
-            if name != SUMMARY_FILE and staged.exists():
-                staged.rename(folder / name)
-        (self._staged / SUMMARY_FILE).rename(folder / SUMMARY_FILE)
-        remove(self._skipped)
-        if new and (folder / _PREVIOUS).is_dir():
-            for name in (SUMMARY_FILE, *_OUTPUTS):
-                remove(folder / _PREVIOUS / name)
-            with suppress(OSError):
-                (folder / _PREVIOUS).rmdir()
+        if old and not new:
+            _move((*old, SUMMARY_FILE), replaced, folder / _PREVIOUS)
+        _move([SUMMARY_FILE], self._staged, folder)
+        for spent in (replaced, self._skipped):
+            remove(spent)
+
+
+def _listed_files(folder: Path) -> dict[str, int]:
+    """The outputs that the summary in this folder names, with their sizes."""
+    with suppress(*UNREADABLE):
+        return {
+            name: size for name, size in Summary.read(folder).files.items() if Path(name).name == name != ".." and name
+        }
+    return {}
+
+
+def _whole_result(folder: Path, key: str) -> Summary | None:
+    with suppress(*UNREADABLE):
+        summary = Summary.read(folder)
+        if (
+            summary.key == key
+            and summary.is_whole
+            and all(size_bytes(folder / name) == size for name, size in summary.files.items())
+        ):
+            return summary
+    return None
+
+
+def _move(names: Iterable[str], source: Path, target: Path) -> None:
+    for name in names:
+        if (source / name).exists():
+            target.mkdir(exist_ok=True)
+            remove(target / name)
+            (source / name).rename(target / name)
+
+
+def _remove_results(folder: Path) -> None:
+    for name in (*_listed_files(folder), SUMMARY_FILE):
+        remove(folder / name)
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def retire_parts(root: Path, source: Source) -> None:
+    """A slide of many files arrives one by one, and a file that came early may have been taken for a slide itself."""
+    for part in source.files()[1:]:
+        for name in {part.stem, part.parent.name}:
+            SlideFolder(root, Source(part, name)).retire()
 
 
 def _write_summary(summary: Summary, into: Path, output: Path) -> Summary:

@@ -9,13 +9,16 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from wsi_engine.errors import SlideError, UsageError
 from wsi_engine.options import Options
 from wsi_engine.pipeline.engine import Engine
-from wsi_engine.pipeline.folders import SlideFolder
+from wsi_engine.pipeline.folders import SlideFolder, retire_parts
 from wsi_engine.pipeline.publishing import publish, publish_failure
 from wsi_engine.pipeline.stages import Progress, Stages
 from wsi_engine.pipeline.threads import Stopped
@@ -23,6 +26,7 @@ from wsi_engine.slide.sources import Source
 from wsi_engine.summary import Summary
 
 _MARK = "running"
+_PULSE_S = 0.25
 Work = Callable[[Stages, SlideFolder], Summary]
 """Takes a slide through its stages and publishes it. A flow brings its own, in which each stage is a task."""
 
@@ -57,6 +61,7 @@ def _attempt(stages: Stages, folder: SlideFolder, work: Work) -> Summary:
     try:
         folder.work.mkdir(parents=True, exist_ok=True)
         mark.touch()
+        retire_parts(stages.engine.options.output_dir, stages.source)
         return work(stages, folder)
     except UsageError:
         raise
@@ -72,14 +77,13 @@ def _process_apart(engine: Engine, source: Source, folder: SlideFolder, progress
         engine.options, scheduler=scheduler if isinstance(scheduler, str | None) else scheduler.scheduler.address
     )
     command = [sys.executable, "-P", "-c", f"import {__name__} as module; module.serve()"]
-    # In a session of its own, so that Ctrl-C reaches only us. If we die, its next report of progress ends it.
+    # In a session of its own, so that Ctrl-C reaches only us. It ends when its input closes: when we stop, or die.
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as child:
         assert child.stdin is not None and child.stdout is not None
-        with child.stdin:
-            pickle.dump((options, source, folder), child.stdin)
+        pickle.dump((options, source, folder), child.stdin)
+        child.stdin.flush()
         for line in child.stdout:
             if engine.stop.is_set():
-                child.kill()
                 raise Stopped
             match json.loads(line):
                 case ["progress", done, total]:
@@ -103,16 +107,24 @@ def serve() -> None:
     """The other process: takes its orders on standard input, and reports on standard output."""
     options: Options
     options, source, folder = pickle.load(sys.stdin.buffer)
-    channel = os.dup(1)
+    channel, reporting = os.dup(1), threading.Lock()
     os.dup2(2, 1)  # what libraries print must not mix with the reports
 
     def report(*message: object) -> None:
-        try:
-            with os.fdopen(channel, "w", closefd=False) as file:
-                print(json.dumps(message), file=file)
-        except BrokenPipeError:
-            os._exit(1)
+        with reporting, suppress(BrokenPipeError), os.fdopen(channel, "w", closefd=False) as file:
+            print(json.dumps(message), file=file)
 
+    def end_with_parent() -> None:
+        os.read(0, 1)
+        os._exit(1)
+
+    def keep_parent_awake() -> None:
+        while True:
+            time.sleep(_PULSE_S)
+            report("alive")
+
+    for duty in (end_with_parent, keep_parent_awake):
+        threading.Thread(target=duty, daemon=True).start()
     try:
         with Engine(options) as engine:
             summary = process(

@@ -47,9 +47,9 @@ def as_ours(source: Source, error: Exception) -> SlideError | TransientError:
 
 
 def publish_failure(stages: Stages, folder: SlideFolder, error: Exception) -> Summary:
-    """Record why a slide has no result. A passing fault leaves earlier results and finished blocks as they are."""
+    """Record why a slide has no result. Finished blocks are kept, and a fault that is not its own displaces nothing."""
     source = stages.source
-    error = as_ours(source, error)
+    is_the_slides_fault, error = isinstance(error, SlideError), as_ours(source, error)
     skipped = isinstance(error, NotASlideError) and not source.named and not folder.find()
     update = {"status": "skipped" if skipped else "failed", "error": str(error), "output": str(folder.find() or "")}
     summary = stages.engine.blank_summary(source).model_copy(update=update)
@@ -58,8 +58,8 @@ def publish_failure(stages: Stages, folder: SlideFolder, error: Exception) -> Su
             summary = folder.record_skipped(summary)
         else:
             folder.staging()
-            if isinstance(error, SlideError) or not folder.has_results():
+            if is_the_slides_fault or not folder.has_results():
                 summary = folder.commit(summary)
-        if isinstance(error, SlideError):
+        if isinstance(error, NotASlideError):
             remove(folder.work)
     return summary

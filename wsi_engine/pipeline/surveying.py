@@ -12,17 +12,19 @@ from wsi_engine.errors import SlideError
 from wsi_engine.grid import Box, Frame, Grid
 from wsi_engine.model import Card
 from wsi_engine.resample import resize
-from wsi_engine.slide.base import NOT_BRIGHTFIELD, Reader, cheapest_level
+from wsi_engine.slide.base import NOT_BRIGHTFIELD, Level, Reader, SlideInfo, cheapest_level
 from wsi_engine.slide.mosaic import WHITE, Losses, Mosaic, filled, tiles_of
 from wsi_engine.slide.scale import check_scale, find_scale
 from wsi_engine.stain import StainFit, fit_stain, looks_like_he
-from wsi_engine.survey import Facts, Survey
-from wsi_engine.tissue import MASK_MPP, brightfield_problem, find_tissue
+from wsi_engine.survey import Facts, Survey, is_stained
+from wsi_engine.tissue import MASK_MPP, Tissue, brightfield_problem, find_tissue
 
 _MAX_MASK_PX = 25_000_000
 _PICTURE_PX = (1000, 2400)
 """The longer side of the picture for people: at least the first where the slide has as many, at most the second."""
 _TILES_A_TASK = 48
+_CUT_UM = 400
+_MUCH_INK = 0.05
 _SAMPLE_PX = 64
 _SAMPLES = 64
 _MAX_SAMPLED_PIXELS = 70_000
@@ -61,6 +63,7 @@ def survey_slide(reader: Reader, card: Card, mpp: float | None = None, each: Map
     tissue = find_tissue(overview, mask_mpp, scanned)
 
     sample, sample_losses = sample_tissue(reader, frame, tissue.mask, tissue.glass_rgb, each)
+    damage, doubts = _misgivings(info, overview, scanned, tissue, mask_mpp)
     facts = Facts(
         frame=frame,
         scale_source=scale.source,
@@ -68,23 +71,52 @@ def survey_slide(reader: Reader, card: Card, mpp: float | None = None, each: Map
         glass_rgb=tissue.glass_rgb,
         stain_fit=fit_stain(sample, card.stain, tissue.glass_rgb) if len(sample) else StainFit(),
         looks_like_he=looks_like_he(sample, tissue.glass_rgb) if len(sample) else None,
-        losses=Losses.union([Losses(frozenset(info.damage)), overview_losses, sample_losses]),
+        losses=Losses.union([Losses(frozenset(damage)), overview_losses, sample_losses]),
+        doubts=doubts,
     )
     return Survey(facts, picture, tissue.mask, tissue.ink, tissue.inked_tissue)
 
 
+def _misgivings(
+    info: SlideInfo, overview: Pixels, scanned: Mask, tissue: Tissue, mpp: float
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The signs of damage and the doubts: the reader's, and those that the overview adds."""
+    damage, doubts, present = info.damage, info.doubts, info.levels[0].present
+    if not tissue.mask.any() and tissue.ink.mean() > _MUCH_INK:
+        doubts += ("All that is not glass was taken for ink; check the overlay.",)
+    if not scanned.all():
+        rim = cv2.dilate((~scanned).view(np.uint8), np.ones((3, 3), np.uint8)).view(bool) & scanned & tissue.mask
+        if np.count_nonzero(is_stained(overview[rim], tissue.glass_rgb)) * mpp > _CUT_UM:
+            if present is not None and present.flat[: present.sum()].all():
+                damage += ("its tiles stop in the middle of tissue, as if its writer had not finished",)
+            else:
+                doubts += ("Tissue runs into an area that was not scanned, or not saved.",)
+    return damage, doubts
+
+
 def _read_overview(reader: Reader, width_px: int, height_px: int, *, each: Map) -> tuple[Pixels, Mask, Losses]:
-    bounds = reader.info.bounds
-    level = cheapest_level(reader.info.levels, bounds.width / width_px, bounds.height / height_px)
-    overview, scanned = filled(width_px, height_px, WHITE), np.zeros((height_px, width_px), bool)
+    levels, bounds = reader.info.levels, reader.info.bounds
 
-    def paint(tiles: Sequence[tuple[int, int]]) -> Losses:
-        mosaic = Mosaic(reader)
-        mosaic.paint(level, tiles, bounds, overview, scanned)
-        return mosaic.losses
+    def read(level: Level) -> tuple[Pixels, Mask, Losses]:
+        overview, scanned = filled(width_px, height_px, WHITE), np.zeros((height_px, width_px), bool)
 
-    tiles = tiles_of(level, bounds)
-    return overview, scanned, Losses.union(each(paint, _batches(tiles, min(_TILES_A_TASK, len(tiles) // 4 + 1))))
+        def paint(tiles: Sequence[tuple[int, int]]) -> Losses:
+            mosaic = Mosaic(reader)
+            mosaic.paint(level, tiles, bounds, overview, scanned)
+            return mosaic.losses
+
+        tiles = tiles_of(level, bounds)
+        return overview, scanned, Losses.union(each(paint, _batches(tiles, min(_TILES_A_TASK, len(tiles) // 4 + 1))))
+
+    level = cheapest_level(levels, bounds.width / width_px, bounds.height / height_px)
+    overview, scanned, losses = read(level)
+    coarser = next((other for other in levels if other.stored > level.stored), None)
+    if coarser and level.stored == 0 and not scanned.all():
+        # Where level 0 has no tiles, the next level tells glass from tissue that was lost.
+        shown, _, _ = read(coarser)
+        lost = ~scanned & is_stained(shown, WHITE) & shown.any(axis=2)
+        overview[lost], scanned[lost] = shown[lost], True
+    return overview, scanned, losses
 
 
 def sample_tissue(reader: Reader, frame: Frame, tissue: Mask, glass_rgb: Rgb, each: Map = map) -> tuple[Pixels, Losses]:

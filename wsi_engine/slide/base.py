@@ -1,6 +1,6 @@
 """What every reader offers: a description of the slide, and its stored tiles one at a time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, cast
 
@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_engine.arrays import Pixels
+from wsi_engine.arrays import Mask, Pixels
 from wsi_engine.errors import SlideError
 from wsi_engine.grid import Box
 
@@ -36,8 +36,8 @@ class Level:
     """The file's own level that this one is read from."""
     shrink: int = 1
     """JPEG tiles decode cheaply at a half, quarter or eighth of their size; each is offered as a level."""
-    indexed: bool = False
-    """Whether the reader knows an absent tile without decoding anything."""
+    present: Mask | None = field(default=None, compare=False, repr=False)
+    """Which tiles the file holds, by row and column, where the reader knows that without decoding."""
 
     def tile_box(self, column: int, row: int) -> Box:
         """In this level's pixels, cut at its edge."""
@@ -80,6 +80,8 @@ class SlideInfo:
     """A picture with no pyramid, rather than a scanner's file."""
     damage: tuple[str, ...] = ()
     """Signs, found on opening, that the file is not whole."""
+    doubts: tuple[str, ...] = ()
+    """Sentences on what may be amiss, but need not be."""
 
 
 class Reader(Protocol):
@@ -105,9 +107,16 @@ def check_size(path: Path, width_px: int, height_px: int, *, tiled: bool) -> Non
         )
 
 
-def to_rgb(samples: NDArray[Any], *, premultiplied: bool = False) -> Pixels:
+def used_bits(brightest: int) -> int:
+    """Cameras put 10, 12 or 14 bits into 16, and rarely say so. A brightfield picture reaches into its top two."""
+    return max(8, (brightest.bit_length() + 1) // 2 * 2) if brightest else 16
+
+
+def to_rgb(samples: NDArray[Any], bits: int | None = None, *, premultiplied: bool = False) -> Pixels:
     """Bring 8- or 16-bit RGB or RGBA to 8-bit RGB. What is transparent becomes white, like glass."""
-    pixels = (samples >> 8).astype(np.uint8) if samples.dtype.itemsize == 2 else samples
+    pixels = samples
+    if samples.dtype.itemsize == 2:
+        pixels = np.minimum(samples >> ((bits or used_bits(int(samples[..., :3].max()))) - 8), 255).astype(np.uint8)
     if pixels.shape[2] == 3:
         return pixels
     rgb = cv2.cvtColor(pixels, cv2.COLOR_RGBA2RGB)

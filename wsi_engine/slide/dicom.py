@@ -16,6 +16,7 @@ class Header:
     """Empty for a DICOM file that is no part of a slide."""
     scan_width_px: int
     """0 for a label or overview picture."""
+    resampled: bool = False
 
 
 def is_dicom(path: Path) -> bool:
@@ -44,7 +45,8 @@ def _read_header(path: Path, _size: int, _time_ns: int) -> Header | None:
             tags = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=list(_TAGS))
             if tags.SOPClassUID != _WHOLE_SLIDE_CLASS:
                 return Header("", 0)
-            return Header(str(tags.SeriesInstanceUID), int(tags.TotalPixelMatrixColumns) * ("VOLUME" in tags.ImageType))
+            width_px = int(tags.TotalPixelMatrixColumns) * ("VOLUME" in tags.ImageType)
+            return Header(str(tags.SeriesInstanceUID), width_px, "RESAMPLED" in tags.ImageType)
     except (
         InvalidDicomError,
         BytesLengthException,
@@ -73,3 +75,9 @@ def find_damage(path: Path, opened_width_px: int) -> tuple[str, ...]:
     if header is None or header.scan_width_px > opened_width_px:
         return ("the finest level of the DICOM series cannot be read",)
     return ()
+
+
+def find_doubts(path: Path) -> tuple[str, ...]:
+    """`path` is the finest file of its series."""
+    doubt = "The finest level of this DICOM series is a smaller copy; the file of the scan itself may be missing."
+    return (doubt,) if (header := read_header(path)) and header.resampled else ()

@@ -13,6 +13,7 @@ import simplejpeg
 
 from wsi_engine.arrays import Indices, Pixels
 from wsi_engine.errors import explain
+from wsi_engine.grid import Box, square
 from wsi_engine.slide.base import Level, SlideInfo, TileError, downsamples
 
 _START = b"\xff\xd8"
@@ -60,10 +61,12 @@ class StoredImage:
         self._offsets, self.byte_counts = (each.reshape(len(each), self.columns * rows) for each in segments)
         self._file = file
         self._jpeg_start = start
+        self.is_jpeg = bool(start)
 
     def levels(self, base_px: tuple[int, int], stored: int) -> list[Level]:
         """This image as a level, followed by the smaller sizes at which it decodes."""
-        full = Level(*self.size_px, *downsamples(base_px, self.size_px), *self.tile_px, stored, indexed=True)
+        present = self.byte_counts[0].reshape(-1, self.columns) > 0
+        full = Level(*self.size_px, *downsamples(base_px, self.size_px), *self.tile_px, stored, present=present)
         return [full] + [
             replace(
                 full,
@@ -76,27 +79,35 @@ class StoredImage:
                 shrink=shrink,
             )
             for shrink in _SHRINKS
-            if self._jpeg_start and not (full.tile_width_px % shrink or full.tile_height_px % shrink)
+            if self.is_jpeg and not (full.tile_width_px % shrink or full.tile_height_px % shrink)
         ]
 
+    def busiest_boxes(self) -> list[Box]:
+        """The three tiles that compressed worst, which show tissue if any do."""
+        counts, whole = self.byte_counts[0], Box(0, 0, *self.size_px)
+        places = (divmod(int(index), self.columns) for index in np.argsort(counts)[:-4:-1] if counts[index])
+        return [square(column, row, *self.tile_px).intersect(whole) for row, column in places]
+
+    def segments(self, index: int) -> list[bytes]:
+        """A tile's stored bytes in each plane. May raise TileError."""
+        offsets, counts = self._offsets, self.byte_counts
+        return [self._file.read(offsets.item(plane, index), counts.item(plane, index)) for plane in range(len(offsets))]
+
     def read_tile(self, level: Level, column: int, row: int) -> Pixels | None:
-        index, offsets, counts = row * self.columns + column, self._offsets, self.byte_counts
-        segments = [
-            self._file.read(offsets.item(plane, index), counts.item(plane, index)) for plane in range(len(offsets))
-        ]
+        index = row * self.columns + column
+        if not any(segments := self.segments(index)):
+            return None
         try:
-            pixels = self._decode(segments, index, level) if any(segments) else None
+            pixels = self._decode(segments, index, level)
         except (ValueError, RuntimeError, IndexError) as error:
             raise TileError(explain(error)) from error
-        if pixels is None:
-            return None
         left, top, right, bottom = level.tile_box(column, row)
         height, width = pixels.shape[:2]
         if not (bottom - top <= height <= level.tile_height_px and right - left <= width <= level.tile_width_px):
             raise TileError("a tile has the wrong size")
         return pixels[: bottom - top, : right - left]
 
-    def _decode(self, segments: list[bytes], index: int, level: Level) -> Pixels | None:
+    def _decode(self, segments: list[bytes], index: int, level: Level) -> Pixels:
         if not segments[0].startswith(_START):
             raise ValueError("a tile is no JPEG stream")
         width, height = level.tile_width_px, level.tile_height_px
@@ -118,10 +129,10 @@ class DirectReader:
     def __init__(self, info: SlideInfo, images: Sequence[StoredImage], files: ExitStack) -> None:
         self.info = info
         self._images = images
-        self._files = files
+        self.files = files
 
     def read_tile(self, level: Level, column: int, row: int) -> Pixels | None:
         return self._images[level.stored].read_tile(level, column, row)
 
     def close(self) -> None:
-        self._files.close()
+        self.files.close()

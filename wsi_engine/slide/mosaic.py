@@ -62,7 +62,11 @@ class Mosaic:
         level = cheapest_level(self._reader.info.levels, frame.step_x, frame.step_y)
         to_level = (1 / level.downsample_x, 1 / level.downsample_y)
         window = box.scaled(frame.step_x, frame.step_y).moved(*frame.bounds[:2]).scaled(*to_level)
-        inside = window.intersect(_cover(level, frame.bounds))
+        return resize(self.window(level, window), box.width, box.height)
+
+    def window(self, level: Level, window: Box) -> Pixels:
+        """A box in the level's own pixels."""
+        inside = window.intersect(_cover(level, self._reader.info.bounds))
         if inside == window and not window.is_empty:
             pixels = np.empty((window.height, window.width, 3), np.uint8)
         else:
@@ -75,7 +79,7 @@ class Mosaic:
                 else:
                     pixels[rows, columns] = self._fill
                     self._absent.add(level.tile_box(column, row).scaled(level.downsample_x, level.downsample_y))
-        return resize(pixels, box.width, box.height)
+        return pixels
 
     def paint(self, level: Level, tiles: Iterable[tuple[int, int]], area: Box, picture: Pixels, painted: Mask) -> None:
         """Shrink each of these tiles into its place in a picture of `area` (canvas pixels), and mark the place.
@@ -119,13 +123,25 @@ class Mosaic:
             if damaged:
                 self._unreadable.add(area)
             return None
-        finer_levels = tuple(each for each in self._reader.info.levels if each.stored < level.stored)
-        finer = cheapest_level(finer_levels, level.downsample_x, level.downsample_y)
-        if not (damaged or finer.indexed):
+        levels = self._reader.info.levels
+        if not (damaged or _is_known_to_hold(levels[0], area)):
             return None
+        finer_levels = tuple(each for each in levels if each.stored < level.stored)
+        finer = cheapest_level(finer_levels, level.downsample_x, level.downsample_y)
         picture, painted = filled(box.width, box.height, self._fill), np.zeros((box.height, box.width), bool)
         self.paint(finer, tiles_of(finer, area), area, picture, painted)
         return picture if painted.any() else None
+
+
+def _is_known_to_hold(base: Level, area: Box) -> bool:
+    rows, columns = (
+        slice(start // tile, (stop - 1) // tile + 1)
+        for start, stop, tile in (
+            (area.top, area.bottom, base.tile_height_px),
+            (area.left, area.right, base.tile_width_px),
+        )
+    )
+    return base.present is not None and bool(base.present[rows, columns].any())
 
 
 def _pieces(start: int, stop: int, tile_px: int, origin: int) -> list[tuple[int, slice, slice]]:

@@ -11,7 +11,7 @@ from wsi_engine.slide.image_reader import JPEG_MAGIC, PNG_MAGIC, open_image
 
 IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg"})
 SLIDE_SUFFIXES = frozenset(
-    {".avs", ".bif", ".btf", ".czi", ".dcm", ".mrxs", ".ndpi", ".qptiff", ".scn", ".svs", ".svslide"}
+    {".avs", ".bif", ".btf", ".czi", ".dcm", ".mrxs", ".ndpi", ".ptif", ".qptiff", ".scn", ".svs", ".svslide"}
     | {".tf2", ".tf8", ".tif", ".tiff", ".vms", ".vmu"}
 )
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -33,6 +33,8 @@ def open_slide(path: Path) -> Reader:
     except PermissionError as error:
         raise SlideError(f"{path}: permission denied. Ask for the right to read it.") from error
     except Exception as error:  # a parser that meets random bytes may raise anything
+        if isinstance(error, OSError) and error.errno in (errno.ELOOP, errno.ENOTDIR, errno.ENAMETOOLONG):
+            raise SlideError(f"{path}: {explain(error)}. Check the path.") from error
         if isinstance(error, OSError) and error.errno in _PASSING:
             raise TransientError(
                 f"{path}: cannot be read ({explain(error)}). Check the disk, and run again."
@@ -41,8 +43,9 @@ def open_slide(path: Path) -> Reader:
 
 
 def _open(path: Path) -> Reader:
-    if path.is_dir():
-        next(path.iterdir(), None)  # raises if it was the folder's permissions that ended the search here
+    # Listing it raises if it was the folder's permissions that ended the search here.
+    if path.is_dir() and next(path.iterdir(), None) is None:
+        raise NotASlideError(f"{path}: is an empty folder. Check the path, or that its share is mounted.")
     if path.exists() and not path.is_file():
         raise NotASlideError(f"{path}: is neither a slide's file nor one of our tile stores. Convert it to OME-TIFF.")
     with path.open("rb") as file:
@@ -64,6 +67,10 @@ def _open(path: Path) -> Reader:
         try:
             return open_scanner_file(path)
         except openslide.OpenSlideError as error:
+            if "no pyramid levels" in str(error).lower():
+                raise SlideError(
+                    f"{path}: its DICOM series has only a label or preview here. Put all its files in one folder."
+                ) from error
             if not (is_tiff and "compression" in str(error).lower()):
                 raise
             return open_tiff(path)

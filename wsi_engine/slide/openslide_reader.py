@@ -2,13 +2,14 @@
 
 import math
 from collections import deque
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
 import openslide
 
 from wsi_engine.arrays import Pixels
-from wsi_engine.errors import SlideError, explain
+from wsi_engine.errors import SlideError, TransientError, explain
 from wsi_engine.grid import Box
 from wsi_engine.slide.base import (
     COPY_AGAIN,
@@ -20,6 +21,7 @@ from wsi_engine.slide.base import (
     downsamples,
     to_rgb,
 )
+from wsi_engine.slide.direct import StoredImage
 from wsi_engine.slide.scale import number, pair
 
 _CACHE_BYTES = 48 << 20
@@ -32,9 +34,13 @@ class OpenSlideReader:
     """After one error an OpenSlide handle fails for good, so each read has one to itself, and drops it on error."""
 
     def __init__(self, path: Path) -> None:
+        self.files = ExitStack()
+        """Closed with the reader."""
         self._path = path
         self._cache = openslide.OpenSlideCache(_CACHE_BYTES)
         self._failures = 0
+        self.stored: dict[int, StoredImage] = {}
+        """Levels whose bytes we can see, to refuse damaged tiles that OpenSlide would decode."""
         slide = self._open()
         self._idle = deque([slide])
         self._downsamples = slide.level_downsamples
@@ -74,21 +80,30 @@ class OpenSlideReader:
         box, downsample = level.tile_box(column, row), self._downsamples[level.stored]
         # Rounded up, so that the tile before, which may be damaged, is not touched.
         corner = (math.ceil(box.left * downsample), math.ceil(box.top * downsample))
+        if (image := self.stored.get(level.stored)) and image.tile_px == (level.tile_width_px, level.tile_height_px):
+            image.segments(row * image.columns + column)
+        slide = self._take()
         try:
-            slide = self._idle.pop()
-        except IndexError:
-            slide = self._open()
-        try:
-            image = slide.read_region(corner, level.stored, (box.width, box.height))
+            region = slide.read_region(corner, level.stored, (box.width, box.height))
         except openslide.OpenSlideError as error:
             slide.close()
+            self._idle.append(self._take())  # if even that fails, the disk is at fault and not the tile
             self._failures += 1
             if self._failures > _MAX_FAILURES:
                 raise SlideError(f"{self._path}: is damaged throughout ({explain(error)}). {COPY_AGAIN}") from error
             raise TileError(explain(error)) from error
         self._idle.append(slide)
-        return to_rgb(np.asarray(image)) if image.getbbox() else None
+        return to_rgb(np.asarray(region)) if region.getbbox() else None
+
+    def _take(self) -> openslide.OpenSlide:
+        with suppress(IndexError):
+            return self._idle.pop()
+        try:
+            return self._open()
+        except openslide.OpenSlideError as error:
+            raise TransientError(f"{self._path}: can no longer be opened. Check the disk, and run again.") from error
 
     def close(self) -> None:
+        self.files.close()
         while self._idle:
             self._idle.pop().close()

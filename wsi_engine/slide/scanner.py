@@ -9,65 +9,69 @@ import numpy as np
 from tifffile import TiffFile
 
 from wsi_engine.arrays import Pixels
-from wsi_engine.grid import Box, Frame
+from wsi_engine.grid import Box
 from wsi_engine.slide import dicom
 from wsi_engine.slide.base import Reader, TileError
 from wsi_engine.slide.direct import DirectReader, SharedFile, StoredImage, pyramid
+from wsi_engine.slide.level_check import false_levels, without_levels
 from wsi_engine.slide.mosaic import Mosaic
 from wsi_engine.slide.openslide_reader import OpenSlideReader
 from wsi_engine.slide.tiff_check import all_pages, find_damage
-from wsi_engine.slide.tiff_tiles import TiffImage, is_colour_jpeg
+from wsi_engine.slide.tiff_tiles import TiffImage
 
 _TIFF_VENDORS = ("aperio", "leica", "philips", "trestle", "ventana")
 
 
 def open_scanner_file(path: Path) -> Reader:
-    with ExitStack() as reference_open, ExitStack() as files:
-        reference = reference_open.enter_context(closing(OpenSlideReader(path)))
-        info = reference.info
-        images: Sequence[StoredImage] = []
+    with ExitStack() as cleanup:
+        reference = cleanup.enter_context(closing(OpenSlideReader(path)))
+        info, files = reference.info, reference.files
+        found: Sequence[StoredImage] = []
         if info.format in _TIFF_VENDORS:
             with TiffFile(path) as tiff:
-                damage = find_damage(tiff)
+                info = replace(info, damage=find_damage(tiff))
                 if info.format == "aperio":
                     file = SharedFile(files.enter_context(path.open("rb")))
-                    images = [
-                        TiffImage(file, [page]) for page in all_pages(tiff) if page.is_tiled and is_colour_jpeg(page)
-                    ]
+                    found = [TiffImage(file, [page]) for page in all_pages(tiff) if page.is_tiled]
         else:
-            damage = _find_missing_parts(reference) or _probe_level_ends(reference)
+            info = replace(info, damage=_find_missing_parts(reference) or _probe_level_ends(reference))
             if info.format == "dicom":
                 from wsi_engine.slide.dicom_frames import jpeg_images
 
-                images = jpeg_images(path, files)
-        reference.info = replace(info, damage=damage)
-        if direct := _verified(reference, images, files):
-            return direct
-        reference_open.pop_all()
-        return reference
+                found, info = jpeg_images(path, files), replace(info, doubts=dicom.find_doubts(path))
+        by_size = {image.size_px: image for image in found}
+        stored = {
+            level.stored: by_size[size]
+            for level in info.levels
+            if (size := (level.width_px, level.height_px)) in by_size
+        }
+        reference.info, reference.stored = info, stored
+        reader = _verified(reference) or reference
+        if 0 in stored:
+            reader.info = without_levels(reader.info, false_levels(reader, stored[0].busiest_boxes()))
+        if isinstance(reader, DirectReader):
+            reader.files = files.pop_all()
+        else:
+            cleanup.pop_all()
+        return reader
 
 
-def _verified(reference: Reader, found: Sequence[StoredImage], files: ExitStack) -> DirectReader | None:
-    """A direct reader, if we found every level and on a busy tile it gives exactly OpenSlide's pixels."""
-    by_size = {image.size_px: image for image in found}
-    sizes = [(level.width_px, level.height_px) for level in reference.info.levels]
-    if not all(size in by_size for size in sizes):
+def _verified(reference: OpenSlideReader) -> DirectReader | None:
+    """A direct reader, if every level is JPEG and on a busy tile it gives exactly OpenSlide's pixels."""
+    images = list(reference.stored.values())
+    if len(images) != len(reference.info.levels) or not all(image.is_jpeg for image in images):
         return None
-    images = [by_size[size] for size in sizes]
-    info = replace(reference.info, reader="direct", levels=pyramid(images))
-    for index in np.argsort(images[0].byte_counts[0])[:-4:-1]:
-        row, column = divmod(int(index), images[0].columns)
-        box = info.levels[0].tile_box(column, row)
+    direct = DirectReader(replace(reference.info, reader="direct", levels=pyramid(images)), images, reference.files)
+    for box in images[0].busiest_boxes():
         if (expected := _try_reading(reference, box)) is not None:
-            pixels = _try_reading(DirectReader(info, images, files), box)
-            same = pixels is not None and np.array_equal(pixels, expected)
-            return DirectReader(info, images, files.pop_all()) if same else None
+            pixels = _try_reading(direct, box)
+            return direct if pixels is not None and np.array_equal(pixels, expected) else None
     return None
 
 
 def _try_reading(reader: Reader, box: Box) -> Pixels | None:
     mosaic = Mosaic(reader)
-    pixels = mosaic.read(Frame(reader.info.bounds, 1, 1, 1, 1), box)
+    pixels = mosaic.window(reader.info.levels[0], box)
     return None if mosaic.losses.findings else pixels
 
 

@@ -14,6 +14,7 @@ from wsi_engine.slide.opening import IMAGE_SUFFIXES, SLIDE_SUFFIXES
 
 STORE_NAME = "tiles.ome.zarr"
 STORE_MANIFEST = "manifest.json"
+STORE_SURVEY = "survey.npz"
 OWNER_FILE = ".wsi-engine-slide"
 """Marks a folder of results, and names the slide that they belong to."""
 RESULTS_MARK = ".wsi-engine"
@@ -69,6 +70,7 @@ def find_sources(inputs: Sequence[PathLike], output: Path | None = None) -> list
     """Each slide once, in the order given. The `output` folder is not searched, unless it is itself an input."""
     finder = _Finder(output)
     found: dict[Path, Source] = {}
+    empty: list[Source] = []
     for each in inputs:
         path = Path(each).expanduser()
         entries: list[tuple[Path, float | None]] = [(path, None)]
@@ -77,7 +79,9 @@ def find_sources(inputs: Sequence[PathLike], output: Path | None = None) -> list
 
             entries = read_slide_list(path)
         for entry, mpp in entries:
-            for source in finder.find(entry):
+            in_entry = list(finder.find(entry))
+            empty += [Source(entry.resolve(), entry.resolve().name)] * (not in_entry)
+            for source in in_entry:
                 earlier = found.get(source.path, source)
                 if mpp and earlier.mpp and mpp != earlier.mpp:
                     raise UsageError(f"{path}: gives {source.path} two scales, {earlier.mpp} and {mpp}. Keep one.")
@@ -85,7 +89,7 @@ def find_sources(inputs: Sequence[PathLike], output: Path | None = None) -> list
     if not found:
         names = ", ".join(map(str, inputs)) or "The input"
         raise UsageError(f"{names}: holds no files. Give a slide, or a folder or list of slides.")
-    return list(found.values())
+    return [*found.values(), *dict.fromkeys(empty)]  # an empty folder fails, lest it be overlooked
 
 
 def find_one(slide: PathLike) -> Source:
@@ -152,7 +156,11 @@ class _Finder:
 def _is_store(path: Path) -> bool:
     """An unfinished store has no manifest, but must still be known, to be refused."""
     return os.path.isdir(path) and (
-        path.name == STORE_NAME or all(os.path.exists(path / name) for name in (STORE_MANIFEST, ".zgroup"))
+        path.name == STORE_NAME
+        or (
+            os.path.exists(path / ".zgroup")
+            and any(os.path.exists(path / name) for name in (STORE_MANIFEST, STORE_SURVEY))
+        )
     )
 
 

@@ -7,7 +7,18 @@ from tifffile import RESUNIT, TiffFile, TiffPage
 
 from wsi_engine.slide.scale import number, pair
 
-_UM_IN = {"nm": 1e-3, "µm": 1.0, "μm": 1.0, "um": 1.0, "micron": 1.0, "\\u00B5m": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6}
+_UM_IN = {
+    "nm": 1e-3,
+    "µm": 1.0,
+    "μm": 1.0,
+    "um": 1.0,
+    "micron": 1.0,
+    "microns": 1.0,
+    "\\u00B5m": 1.0,
+    "mm": 1e3,
+    "cm": 1e4,
+    "m": 1e6,
+}
 _UM_IN_TAG: dict[int, float] = {
     RESUNIT.INCH: 25_400,
     RESUNIT.CENTIMETER: 1e4,
@@ -20,6 +31,10 @@ def stated_scale(tiff: TiffFile, page: TiffPage) -> tuple[tuple[float, float] | 
     """The um/px and the objective power that the file states for this page, plausible or not."""
     mpp, power = _from_ome(tiff.ome_metadata, page) if tiff.ome_metadata else _from_aperio(page.description)
     return mpp or _from_tags(tiff, page), power
+
+
+def ome_mpp(tiff: TiffFile, page: TiffPage) -> tuple[float, float] | None:
+    return _from_ome(tiff.ome_metadata, page)[0] if tiff.ome_metadata else None
 
 
 def _from_ome(xml: str, page: TiffPage) -> tuple[tuple[float, float] | None, float | None]:
