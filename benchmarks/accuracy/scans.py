@@ -108,6 +108,29 @@ def on_laid_out_slides(model: Model, scratch: Path) -> Figures:
     }
 
 
+def alone_and_inside(model: Model, scratch: Path) -> Figures:
+    """The very same tiles, with a stain fit on their own field and on a slide of 16 fields of all classes."""
+    images = [each["path"] for each in json.loads((model.folder / JSON_FILE).read_text())["images"]]
+    side = round(model.card.tile_width_px * model.card.mpp / BACH_MPP)
+    fields = [cv2.imread(path, cv2.IMREAD_COLOR_RGB) for path in np.random.default_rng(0).choice(images, 16, False)]
+    fields = [field[: field.shape[0] // side * side, : field.shape[1] // side * side] for field in fields]
+
+    def scores(pixels: np.ndarray, name: str, top: int = 0) -> dict[tuple[int, int], float]:
+        tifffile.imwrite(scratch / name, pixels, tile=(256, 256))
+        result = wsi_engine.run(scratch / name, model=model.folder, mpp=BACH_MPP, output=scratch)
+        return {(int(tile["minx"]), int(tile["miny"]) + top): score for tile, score in _tiles(result, model)}
+
+    inside, pairs = scores(np.vstack(fields), "together.tif"), []
+    for number, field in enumerate(fields):
+        alone = scores(field, f"alone-{number}.tif", number * len(field))
+        pairs += [(score, inside[place]) for place, score in alone.items() if place in inside]
+    return {
+        "A field alone and inside a slide: mean change in a tile's probability of carcinoma": np.abs(
+            np.diff(pairs)
+        ).mean()
+    }
+
+
 def _lay_out(paths: Sequence[str], side: int, rng: np.random.Generator) -> np.ndarray:
     fields = [cv2.imread(path, cv2.IMREAD_COLOR_RGB) for path in np.resize(rng.permutation(paths), side * side)]
     fields = [field[:: rng.choice([-1, 1]), :: rng.choice([-1, 1])] for field in fields]
@@ -144,7 +167,7 @@ def measure(model: Model, data: Path) -> Figures:
     with tempfile.TemporaryDirectory() as scratch:
         figures = on_regions(model, data, Path(scratch)) | on_glass(model, data)
         if (model.folder / JSON_FILE).exists():
-            figures |= on_laid_out_slides(model, Path(scratch))
+            figures |= on_laid_out_slides(model, Path(scratch)) | alone_and_inside(model, Path(scratch))
     return {name: round(float(value), 4) for name, value in figures.items()}
 
 

@@ -17,7 +17,7 @@ def train(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="DIR", help="The model folder. Default: models/NAME.")
     ] = None,
-    mpp: Annotated[float | None, typer.Option(metavar="X", help="The images' um/px; overrides what they say.")] = None,
+    mpp: Annotated[float | None, typer.Option(metavar="X", help="The images' um/px, where the CSV gives none.")] = None,
     weights: Annotated[
         str | None, typer.Option(metavar="FROM", help="Start from: pretrained, random, a weights file or a model.")
     ] = None,

@@ -22,7 +22,7 @@ class Dataset:
 def read_datasets(recipe: Recipe, recipe_folder: Path, data: Path | None, mpp: float | None) -> list[Dataset]:
     """A group that is held out of one source is held out of all."""
     lists = [_read(source, recipe, recipe_folder, data) for source in recipe.data]
-    lists = [[replace(each, mpp=mpp or each.mpp) for each in examples] for examples in lists]
+    lists = [[replace(each, mpp=each.mpp or mpp) for each in examples] for examples in lists]
     held: set[str] = set()
     for source, examples in zip(recipe.data, lists, strict=True):
         held |= _held_groups(source, examples, recipe.fit.seed)

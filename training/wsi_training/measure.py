@@ -30,6 +30,8 @@ def measure(
         evaluation = evaluate_model(model.folder, dataset.held_out)
         folder = model.folder if number == 1 else model.folder / f"report-{number}"
         say(f"Report: {write_report(folder, evaluation, curves, features, activations)}")
+        for caveat in evaluation.caveats:
+            say(caveat)
         groups = len({example.group for example in dataset.held_out})
         what = (
             f"{dataset.source.name or f'source {number}'}, {len(dataset.held_out)} held-out examples in {groups} groups"

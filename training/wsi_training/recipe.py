@@ -25,6 +25,8 @@ class NetworkRecipe(Settings):
     """`pretrained` (the default with a backbone), `random`, a file of the backbone's weights, or a model."""
     frozen: bool | tuple[str, ...] = False
     """Leave the backbone as it is; or only these of its modules, such as `stem` or `blocks.0`."""
+    learning_rate: PositiveFloat | None = None
+    """Overrides that of `[fit]`, for one network of an ensemble."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -98,6 +100,11 @@ class Recipe(Settings):
         if not set(self.finish.odds) <= set(self.card.classes) or (self.finish.odds and self.finish.svm_tiles):
             raise ValueError("odds must name classes of the card, and do not apply to an SVM")
         return self
+
+    def schedule(self, network: int, epochs: int) -> Schedule:
+        """For the network at this index. Each draws other tiles."""
+        rate = self.network[network].learning_rate or self.fit.learning_rate
+        return self.fit.model_copy(update={"epochs": epochs, "learning_rate": rate, "seed": self.fit.seed + network})
 
     def overridden(self, weights: str | None, epochs: int | None) -> Self:
         networks = tuple(each.model_copy(update={"weights": weights or each.weights}) for each in self.network)

@@ -1,6 +1,7 @@
 """The network that training starts from. This is the only place that fetches weights."""
 
 import copy
+import logging
 import pickle
 from pathlib import Path
 from typing import Any
@@ -82,6 +83,7 @@ def _multilevel(recipe: NetworkRecipe, backbone: str, weights: str, classes: int
     fault = f"{backbone}: its pretrained weights cannot be had"
     if weights != PRETRAINED:
         fault = f"{weights}: does not fit {backbone}"
+    logging.getLogger("timm").setLevel(logging.ERROR)  # it warns of the classifier that we leave out
     try:
         first, second = (create_backbone(arguments, copy.deepcopy(config)) for _ in range(2))
     except (OSError, RuntimeError, KeyError) as error:
@@ -90,7 +92,9 @@ def _multilevel(recipe: NetworkRecipe, backbone: str, weights: str, classes: int
     for (name, one), other in zip(first.named_parameters(), second.parameters(), strict=True):
         if not torch.equal(one, other):
             raise UsageError(f"{fault} (there is no {name}). {_OTHER_WEIGHTS}")
-    return Multilevel(arguments, first)
+    network = Multilevel(arguments, first)
+    torch.nn.init.zeros_(network.head.weight)  # random answers would unsettle the pretrained layers
+    return network
 
 
 def _look_up(backbone: str) -> tuple[str, dict[str, Any], dict[str, Any]]:

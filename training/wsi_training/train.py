@@ -108,13 +108,12 @@ def train(
             fields = read_fields(training + held_out, card, min(recipe.augment.scale), checkpoints, report)
         _check_every_class([field for example in training for field in fields[example]], card)
         run = Run(recipe, datasets, fields, chosen_device, checkpoints)
-        schedule, figures = _cross_validate(run, networks[0], training) if recipe.fit.folds else (recipe.fit, {})
+        epochs, figures = _cross_validate(run, networks[0], training) if recipe.fit.folds else (recipe.fit.epochs, {})
         validation = run.validation({example.group for example in held_out})
         histories = []
         for index, network in enumerate(networks):
             name = f"Network {index + 1}" if len(networks) > 1 else "Training"
-            reseeded = schedule.model_copy(update={"seed": schedule.seed + index})
-            histories.append(run.fit(name, network, reseeded, groups, validation))
+            histories.append(run.fit(name, network, recipe.schedule(index, epochs), groups, validation))
         network = _finish(run, networks, groups)
         card = card.model_copy(update={"accuracy": card.accuracy | figures, **_provenance(recipe, training)})
         model = export_model(network, card, output, recipe.finish.half_storage)
@@ -153,9 +152,9 @@ def _provenance(recipe: Recipe, training: Sequence[Example]) -> dict[str, str]:
     return {key: text for key, text in found.items() if key not in recipe.card.model_fields_set}
 
 
-def _cross_validate(run: Run, network: Network, training: Sequence[Example]) -> tuple[Schedule, dict[str, float]]:
-    """The schedule cut to the median of the epochs at which the folds' validation loss was least."""
-    schedule, groups = run.recipe.fit, {example.group for example in training}
+def _cross_validate(run: Run, network: Network, training: Sequence[Example]) -> tuple[int, dict[str, float]]:
+    """The median of the epochs at which the folds' validation loss was least."""
+    schedule, groups = run.recipe.schedule(0, run.recipe.fit.epochs), {example.group for example in training}
     assert schedule.folds
     best_epochs, accuracies = [], []
     for number, fold in enumerate(make_folds(training, schedule.folds, schedule.seed), start=1):
@@ -165,8 +164,7 @@ def _cross_validate(run: Run, network: Network, training: Sequence[Example]) -> 
         accuracies.append(history[best].validation_accuracy)
     name = f"{schedule.folds}-fold cross-validation, tile accuracy at each fold's best epoch"
     figures = {f"{name}: mean": statistics.mean(accuracies), f"{name}: deviation": statistics.stdev(accuracies)}
-    shortened = schedule.model_copy(update={"epochs": statistics.median_high(best_epochs)})
-    return shortened, {key: round(value, 4) for key, value in figures.items()}
+    return statistics.median_high(best_epochs), {key: round(value, 4) for key, value in figures.items()}
 
 
 def _finish(run: Run, networks: Sequence[Network], groups: set[str]) -> Network:
