@@ -143,6 +143,7 @@ def test_what_is_transparent_is_glass_not_black(tmp_path, name):
         ("slides/BRACS_1640_N_3_cropped.tiff", "tifffile"),
         ("slides/small.svs", "direct"),
         ("regions/A03_0.svs", "direct"),
+        ("slides/tcga-cr-7395-01a-01-ts1.svs", "direct"),
         ("slides/camelyon-overview.dcm", "direct"),
         ("slides/dicom-cmu1/1.2.826.0.1.3680043.8.498.58740178995208579534253317996600852419.dcm", "direct"),
         ("slides/test3-DAPI-2-(387).ndpi", "openslide"),

@@ -61,7 +61,8 @@ class StoredImage:
         self._offsets, self.byte_counts = (each.reshape(len(each), self.columns * rows) for each in segments)
         self._file = file
         self._jpeg_start = start
-        self.is_jpeg = bool(start)
+        self.is_fast = bool(start)
+        """Whether decoding it ourselves beats OpenSlide."""
 
     def levels(self, base_px: tuple[int, int], stored: int) -> list[Level]:
         """This image as a level, followed by the smaller sizes at which it decodes."""
@@ -79,7 +80,7 @@ class StoredImage:
                 shrink=shrink,
             )
             for shrink in _SHRINKS
-            if self.is_jpeg and not (full.tile_width_px % shrink or full.tile_height_px % shrink)
+            if self._jpeg_start and not (full.tile_width_px % shrink or full.tile_height_px % shrink)
         ]
 
     def busiest_boxes(self) -> list[Box]:

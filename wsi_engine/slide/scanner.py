@@ -57,9 +57,9 @@ def open_scanner_file(path: Path) -> Reader:
 
 
 def _verified(reference: OpenSlideReader) -> DirectReader | None:
-    """A direct reader, if every level is JPEG and on a busy tile it gives exactly OpenSlide's pixels."""
+    """A direct reader, if that is faster on every level and on a busy tile it gives exactly OpenSlide's pixels."""
     images = list(reference.stored.values())
-    if len(images) != len(reference.info.levels) or not all(image.is_jpeg for image in images):
+    if len(images) != len(reference.info.levels) or not all(image.is_fast for image in images):
         return None
     direct = DirectReader(replace(reference.info, reader="direct", levels=pyramid(images)), images, reference.files)
     for box in images[0].busiest_boxes():

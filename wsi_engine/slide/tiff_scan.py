@@ -12,6 +12,7 @@ from wsi_engine.errors import SlideError
 from wsi_engine.slide.base import COPY_AGAIN, NOT_BRIGHTFIELD, downsamples
 from wsi_engine.slide.tiff_check import all_pages, names_a_picture
 from wsi_engine.slide.tiff_scale import ome_mpp, stated_scale
+from wsi_engine.slide.tiff_tiles import is_luma_jpeg_2000
 
 _MAX_TILE_PX = 4096 * 4096
 _MAX_SCAN_MPP = 4
@@ -145,7 +146,7 @@ def _check_colour(path: Path, image: Candidate) -> None:
         raise SlideError(f"{path}: is not brightfield colour: it has {channels} channel(s), not RGB. {NOT_BRIGHTFIELD}")
     if page.dtype not in (np.uint8, np.uint16):
         raise SlideError(f"{path}: has {page.dtype} samples. Export it as 8- or 16-bit RGB.")
-    if page.compression != COMPRESSION.JPEG and page.compression not in TIFF.DECOMPRESSORS:
+    if is_luma_jpeg_2000(page) or (page.compression != COMPRESSION.JPEG and page.compression not in TIFF.DECOMPRESSORS):
         raise SlideError(
             f"{path}: uses TIFF compression {page.compression}, which we cannot decode. Export it with JPEG."
         )

@@ -32,6 +32,12 @@ def is_colour_jpeg(page: TiffPage) -> bool:
     )
 
 
+def is_luma_jpeg_2000(page: TiffPage) -> bool:
+    """Its decoder converts such tiles to RGB or not, by how they are sampled, and does not say which it did."""
+    is_luma = page.photometric == PHOTOMETRIC.YCBCR or page.compression == COMPRESSION.APERIO_JP2000_YCBC
+    return is_luma and page.compression in _JPEG_2000
+
+
 class TiffImage(StoredImage):
     """One image of a TIFF: a page, or three that hold a colour each. Strips count as tiles of the image's width."""
 
@@ -43,6 +49,7 @@ class TiffImage(StoredImage):
         counts = np.array([each.databytecounts for each in pages], np.int64).reshape(planes, -1)
         start = jpeg_start(page.jpegtables, is_rgb=page.photometric == PHOTOMETRIC.RGB) * is_colour_jpeg(page)
         super().__init__(file, (page.imagewidth, page.imagelength), tile_px, (offsets, counts), start)
+        self.is_fast = self.is_fast or page.compression == COMPRESSION.APERIO_JP2000_RGB
         self.bits = bits or self._find_bits()
         """How many bits of a sample are used."""
 
@@ -66,7 +73,7 @@ class TiffImage(StoredImage):
         return segments
 
     def _decode(self, segments: list[bytes], index: int, level: Level) -> Pixels:
-        if self.is_jpeg:
+        if self._jpeg_start:
             return super()._decode(segments, index, level)
         page, samples = self._page, self._samples(segments, index)
         if page.photometric == PHOTOMETRIC.PALETTE:
@@ -75,7 +82,7 @@ class TiffImage(StoredImage):
         pixels = to_rgb(
             samples[..., : 3 + has_alpha], self.bits, premultiplied=EXTRASAMPLE.ASSOCALPHA in page.extrasamples
         )
-        if page.photometric == PHOTOMETRIC.YCBCR or page.compression == COMPRESSION.APERIO_JP2000_YCBC:
+        if page.photometric == PHOTOMETRIC.YCBCR:
             return cast(Pixels, cv2.cvtColor(pixels[..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB))
         return pixels
 
