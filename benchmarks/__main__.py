@@ -4,7 +4,8 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.cases import CNN, GROUPS, SMALL, Bench, Row
+from benchmarks.bench import Bench, Row
+from benchmarks.cases import CNN, GROUPS, SMALL
 from benchmarks.measure import time_run
 from benchmarks.peers import Peers
 
@@ -56,6 +57,7 @@ def main() -> None:
                 for what, value, sign, bound in bench.targets
             ],
         )
+        print(*bench.notes, sep="\n")
 
 
 main()

@@ -2,79 +2,31 @@
 
 import shutil
 import sys
-from dataclasses import dataclass, field, replace
-from functools import cache
+import tempfile
+import time
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
 
-from benchmarks.measure import ENGINE, OUT, WORK, Timing, network_seconds_a_tile, time_process, time_run, with_summaries
+from benchmarks import flows
+from benchmarks.bench import Bench
+from benchmarks.measure import ENGINE, OUT, WORK, time_process, time_run, with_summaries
 from benchmarks.networks import random_model
-from benchmarks.peers import Peers
-from benchmarks.slides import Layout, build_slide
+from benchmarks.slides import Layout
 
 CNN = "multiscale-cnn"
 PLAIN = ("--stain", "none")
 STANDARD = Layout()
 SMALL = Layout(20_000, 16_000, seed=1)
 LARGE = Layout(100_000, 80_000, tissue=0.58, seed=2)
-_limit = cache(network_seconds_a_tile)
-
-
-@dataclass(frozen=True)
-class Row:
-    name: str
-    timing: Timing
-    limit_s: float | None = None
-    """What the network alone would take for as many tiles."""
-    peer_rate: float | None = None
-    """The fastest peer's tiles a second."""
-
-    @property
-    def over_limit(self) -> float | None:
-        return self.timing.seconds / self.limit_s if self.limit_s else None
-
-    @property
-    def over_peer(self) -> float | None:
-        return self.timing.rate / self.peer_rate if self.peer_rate else None
-
-
-@dataclass
-class Bench:
-    images: Path
-    peers: Peers | None
-    rows: list[Row] = field(default_factory=list)
-    targets: list[tuple[str, float, str, float]] = field(default_factory=list)
-    """What is measured, its value, `>=` or `<=`, and its bound."""
-
-    def slide(self, layout: Layout) -> Path:
-        suffix = {"ome-tiff": ".ome.tif", "dicom": ""}.get(layout.format, ".svs")
-        facts = (layout.width_px, layout.height_px, layout.mpp, layout.tissue, len(layout.downsamples), layout.seed)
-        return build_slide(
-            self.images, WORK / "slides" / f"{'-'.join(map(str, facts))}-{layout.format}{suffix}", layout
-        )
-
-    def add(self, name: str, timing: Timing, model: object = None, peer_rate: float | None = None) -> Row:
-        print(f"{name}: {timing.seconds:.2f} s", file=sys.stderr)
-        self.rows.append(Row(name, timing, model and _limit(model) * timing.tiles, peer_rate))
-        return self.rows[-1]
-
-    def run(
-        self, name: str, slide: Path, model: object, *flags: object, peer_rate: float | None = None, times: int = 1
-    ) -> Row:
-        """With several `times`, the median run."""
-        timings = sorted((time_run(slide, model, *flags) for _ in range(times)), key=lambda each: each.seconds)
-        return self.add(name, timings[times // 2], model, peer_rate)
-
-    def race(self, slide: Path, model: object, what: str, stain: str = "none") -> float | None:
-        if not self.peers:
-            return None
-        timings = self.peers.race(slide, model, stain)
-        return max(self.add(f"{name}, {what}", timing).timing.rate for name, timing in timings.items())
-
-    def target(self, what: str, value: float | None, sign: str, bound: float) -> None:
-        if value is not None:
-            self.targets.append((what, value, sign, bound))
+_RECIPE = """
+card = { name = "timed", tile_width_px = 512, tile_height_px = 512, mpp = 0.42, classes = [
+    "normal", "benign", "in_situ", "invasive"], lesion_classes = [], carcinoma_classes = [] }
+network = { name = "multiscale-cnn" }
+data = [{ hold_out = 0 }]
+fit = { epochs = 1, tiles_per_epoch = 256, batch = 16 }
+"""
 
 
 def headline(bench: Bench) -> None:
@@ -191,8 +143,41 @@ def ways_in(bench: Bench) -> None:
     with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
         flags = (*PLAIN, "--scheduler", cluster.scheduler_address)
         time_run(bench.slide(SMALL), CNN, *flags)  # a cluster's workers have their imports behind them
+        cpu_s, tasks = time.process_time(), cluster.scheduler.n_tasks
         remote = bench.run("60,000 x 48,000 px, two one-thread workers", slide, CNN, *flags)
+        cpu_s, tasks = time.process_time() - cpu_s, cluster.scheduler.n_tasks - tasks
+    bench.notes.append(
+        f"On the cluster, {tasks} tasks: the scheduler's process used {cpu_s:.2f} s of CPU, and the client's {remote.timing.cpu_s:.2f} s."
+    )
     bench.target("Two workers' rate over the local run's", remote.timing.rate / local.timing.rate, ">=", 0.85)
 
 
-GROUPS = {group.__name__: group for group in (headline, sizes, images, formats, models, resnet, settings, ways_in)}
+def flow(bench: Bench) -> None:
+    with tempfile.TemporaryDirectory() as root:
+        seconds = flows.measure(bench.slide(STANDARD), "breast", 2, Path(root).resolve())
+    bench.notes += [
+        f"40x JPEG, breast; {name.strip()}: {max(values):.1f} s at most." for name, values in seconds.items()
+    ]
+    bench.target("Seconds from settling to a running flow", max(seconds[flows.LATENCY]), "<=", flows.TARGET_S)
+
+
+def training(bench: Bench) -> None:
+    """Needs the images in class folders."""
+    recipe = WORK / "recipe.toml"
+    recipe.write_text(_RECIPE)
+    few = WORK / "few"
+    for folder in (path for path in bench.images.iterdir() if path.is_dir()):
+        (few / folder.name).mkdir(parents=True, exist_ok=True)
+        for image in sorted(folder.iterdir())[:2]:
+            shutil.copyfile(image, few / folder.name / image.name)
+    flags = ("--mpp", STANDARD.image_mpp, "-o", OUT)
+    short, long = (time_process(*ENGINE, "train", recipe, "--data", few, *flags, "--epochs", n) for n in (1, 5))
+    bench.notes.append(f"Training the multi-scale CNN: {4 * 256 / (long.seconds - short.seconds):.0f} tiles a second.")
+    count = len(list(bench.images.rglob("*.jpg")))
+    bench.add(f"evaluate, {count} images, breast", time_process(*ENGINE, "evaluate", "breast", bench.images, *flags))
+
+
+GROUPS = {
+    group.__name__: group
+    for group in (headline, sizes, images, formats, models, resnet, settings, ways_in, flow, training)
+}

@@ -17,7 +17,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.cases import CNN, PLAIN, Bench
+from benchmarks.bench import Bench
+from benchmarks.cases import CNN, PLAIN
 from benchmarks.measure import ENGINE, ENVIRONMENT, OUT, WORK, time_run
 from benchmarks.slides import Layout
 

@@ -22,7 +22,7 @@ from wsi_engine.summary import Summary
 
 SETTLE_S = 3
 TARGET_S = 15
-_LATENCY = "from the end of the settling time until the run is Running"
+LATENCY = "from the end of the settling time until the run is Running"
 
 
 def measure(slide: Path, model: str, repeats: int, root: Path) -> dict[str, list[float]]:
@@ -48,7 +48,7 @@ def measure(slide: Path, model: str, repeats: int, root: Path) -> dict[str, list
                 datetime.fromisoformat(runs[0][name]).timestamp() for name in ("created", "start_time", "end_time")
             )
             stages = Summary.read(output / copy.stem).seconds
-            seconds[_LATENCY].append(running - settled)
+            seconds[LATENCY].append(running - settled)
             seconds["  of which until it is handed over"].append(created - settled)
             seconds["the flow, from the hand-over to its end"].append(ended - created)
             seconds["  of which the five stages"].append(
@@ -70,7 +70,7 @@ def main() -> None:
     print("| Seconds | Median | Longest |\n|---|---|---|")
     for name, values in seconds.items():
         print(f"| {name} | {statistics.median(values):.1f} | {max(values):.1f} |")
-    if max(seconds[_LATENCY]) > TARGET_S:
+    if max(seconds[LATENCY]) > TARGET_S:
         raise SystemExit(f"A run started later than {TARGET_S} s after the settling time.")
 
 

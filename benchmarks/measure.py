@@ -23,7 +23,7 @@ started = time.perf_counter()
 _, status, usage = os.wait4(subprocess.Popen(sys.argv[2:]).pid, 0)
 peak_mib = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 with open(sys.argv[1], "w") as file:
-    print(time.perf_counter() - started, peak_mib, file=file)
+    print(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, peak_mib, file=file)
 sys.exit(os.waitstatus_to_exitcode(status))
 """
 
@@ -31,6 +31,7 @@ sys.exit(os.waitstatus_to_exitcode(status))
 @dataclass(frozen=True)
 class Timing:
     seconds: float
+    cpu_s: float
     peak_mib: float
     """Of the largest process."""
     stdout: str

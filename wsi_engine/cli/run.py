@@ -4,9 +4,10 @@ import json
 import os
 import sys
 from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
@@ -14,8 +15,13 @@ from wsi_engine.cli.options import with_options
 from wsi_engine.options import Options
 
 if TYPE_CHECKING:
+    from wsi_engine.pipeline.batch import Tiled
+    from wsi_engine.pipeline.engine import Engine
+    from wsi_engine.pipeline.stages import Progress
+    from wsi_engine.slide.sources import Source
     from wsi_engine.summary import Status, Summary
 
+_Outcome = TypeVar("_Outcome", "Summary", "Tiled")
 Inputs = Annotated[
     list[str],
     typer.Argument(metavar="INPUT", help="Slides, images, tile stores, folders, or CSV lists with a `path` column."),
@@ -27,44 +33,54 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one line of JSON for
 def run(inputs: Inputs, options: Options, as_json: AsJson = False) -> None:
     """Analyse slides: a heatmap, outlined lesions and a label for each. Finished slides are not done again."""
     tune_process()
-    from wsi_engine.cli.terminal import Display
     from wsi_engine.pipeline.batch import run_batch
-    from wsi_engine.pipeline.engine import Engine
-    from wsi_engine.slide.sources import find_sources
     from wsi_engine.summary import NOTICE
 
-    sources = find_sources(inputs, options.output_dir)
-    display, statuses = Display(len(sources)), Counter["Status"]()
-    with display.shown(), Engine(options) as engine:
-        for summary in run_batch(engine, sources, lambda source, *count: display.advance(source.path, *count)):
-            statuses[summary.status] += 1
-            lines = [summary.to_json()] if as_json else _describe(summary)
-            display.finish(Path(summary.slide), lines, _problem(summary.status, summary.error))
-    if len(sources) > 1:
-        print(f"{_tally(statuses)}. All of them: {options.output_dir / 'index.html'}", file=sys.stderr)
+    statuses = _show(run_batch, inputs, options, lambda summary: [summary.to_json()] if as_json else _describe(summary))
+    if statuses.total() > 1:
+        print(f"All of them: {options.output_dir / 'index.html'}", file=sys.stderr)
     if statuses["ok"] or statuses["incomplete"]:
         print(NOTICE, file=sys.stderr)
-    raise typer.Exit(bool(statuses["failed"] or statuses["incomplete"]))
+    _exit(statuses)
 
 
 @with_options(without=("fusion", "backend"))
 def tile(inputs: Inputs, options: Options, as_json: AsJson = False) -> None:
     """Read, tile and stain-normalise slides into OME-Zarr tile stores, which `run` takes in their place."""
     tune_process()
-    from wsi_engine.cli.terminal import Display
     from wsi_engine.pipeline.batch import tile_batch
+
+    def lines(tiled: "Tiled") -> list[str]:
+        return [json.dumps(asdict(tiled), default=str)] if as_json else [str(tiled.store)] * bool(tiled.store)
+
+    _exit(_show(tile_batch, inputs, options, lines))
+
+
+def _show(
+    batch: "Callable[[Engine, Sequence[Source], Progress], Iterator[_Outcome]]",
+    inputs: list[str],
+    options: Options,
+    lines: Callable[[_Outcome], list[str]],
+) -> "Counter[Status]":
+    """Run a batch under progress bars, print each slide's lines as it ends, and count the statuses."""
+    from wsi_engine.cli.terminal import Display
     from wsi_engine.pipeline.engine import Engine
     from wsi_engine.slide.sources import find_sources
 
     sources = find_sources(inputs, options.output_dir)
     display, statuses = Display(len(sources)), Counter["Status"]()
     with display.shown(), Engine(options) as engine:
-        for tiled in tile_batch(engine, sources, lambda source, *count: display.advance(source.path, *count)):
-            statuses[tiled.status] += 1
-            lines = [json.dumps(asdict(tiled), default=str)] if as_json else [str(tiled.store)] * bool(tiled.store)
-            display.finish(tiled.slide, lines, _problem(tiled.status, tiled.error))
+        for each in batch(engine, sources, lambda source, *count: display.advance(source.path, *count)):
+            statuses[each.status] += 1
+            display.finish(
+                Path(each.slide), lines(each), [f"{each.status.capitalize()}: {each.error}"] * bool(each.error)
+            )
     if len(sources) > 1:
-        print(f"{_tally(statuses)}.", file=sys.stderr)
+        print(", ".join(f"{n} {status.replace('_', ' ')}" for status, n in statuses.most_common()), file=sys.stderr)
+    return statuses
+
+
+def _exit(statuses: "Counter[Status]") -> None:
     raise typer.Exit(bool(statuses["failed"] or statuses["incomplete"]))
 
 
@@ -72,14 +88,6 @@ def tune_process() -> None:
     """Our threads fill every core, so the libraries' own would only contend. They read this when first imported."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
-
-
-def _problem(status: "Status", error: str | None) -> list[str]:
-    return [f"{status.capitalize()}: {error}"] if error else []
-
-
-def _tally(statuses: "Counter[Status]") -> str:
-    return ", ".join(f"{count} {status.replace('_', ' ')}" for status, count in statuses.most_common())
 
 
 def _describe(summary: "Summary") -> list[str]:

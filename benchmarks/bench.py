@@ -1,0 +1,69 @@
+"""Collecting the rows of the table, and the targets that they decide."""
+
+import sys
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from benchmarks.measure import WORK, Timing, network_seconds_a_tile, time_run
+from benchmarks.peers import Peers
+from benchmarks.slides import Layout, build_slide
+
+_limit = cache(network_seconds_a_tile)
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    timing: Timing
+    limit_s: float | None = None
+    """What the network alone would take for as many tiles."""
+    peer_rate: float | None = None
+    """The fastest peer's tiles a second."""
+
+    @property
+    def over_limit(self) -> float | None:
+        return self.timing.seconds / self.limit_s if self.limit_s else None
+
+    @property
+    def over_peer(self) -> float | None:
+        return self.timing.rate / self.peer_rate if self.peer_rate else None
+
+
+@dataclass
+class Bench:
+    images: Path
+    peers: Peers | None
+    rows: list[Row] = field(default_factory=list)
+    targets: list[tuple[str, float, str, float]] = field(default_factory=list)
+    """What is measured, its value, `>=` or `<=`, and its bound."""
+    notes: list[str] = field(default_factory=list)
+
+    def slide(self, layout: Layout) -> Path:
+        suffix = {"ome-tiff": ".ome.tif", "dicom": ""}.get(layout.format, ".svs")
+        facts = (layout.width_px, layout.height_px, layout.mpp, layout.tissue, len(layout.downsamples), layout.seed)
+        return build_slide(
+            self.images, WORK / "slides" / f"{'-'.join(map(str, facts))}-{layout.format}{suffix}", layout
+        )
+
+    def add(self, name: str, timing: Timing, model: object = None, peer_rate: float | None = None) -> Row:
+        print(f"{name}: {timing.seconds:.2f} s", file=sys.stderr)
+        self.rows.append(Row(name, timing, model and _limit(model) * timing.tiles, peer_rate))
+        return self.rows[-1]
+
+    def run(
+        self, name: str, slide: Path, model: object, *flags: object, peer_rate: float | None = None, times: int = 1
+    ) -> Row:
+        """With several `times`, the median run."""
+        timings = sorted((time_run(slide, model, *flags) for _ in range(times)), key=lambda each: each.seconds)
+        return self.add(name, timings[times // 2], model, peer_rate)
+
+    def race(self, slide: Path, model: object, what: str, stain: str = "none") -> float | None:
+        if not self.peers:
+            return None
+        timings = self.peers.race(slide, model, stain)
+        return max(self.add(f"{name}, {what}", timing).timing.rate for name, timing in timings.items())
+
+    def target(self, what: str, value: float | None, sign: str, bound: float) -> None:
+        if value is not None:
+            self.targets.append((what, value, sign, bound))
