@@ -147,7 +147,7 @@ def ways_in(bench: Bench) -> None:
         remote = bench.run("60,000 x 48,000 px, two one-thread workers", slide, CNN, *flags)
         cpu_s, tasks = time.process_time() - cpu_s, cluster.scheduler.n_tasks - tasks
     bench.notes.append(
-        f"On the cluster, {tasks} tasks: the scheduler's process used {cpu_s:.2f} s of CPU, and the client's {remote.timing.cpu_s:.2f} s."
+        f"{tasks} cluster tasks took {cpu_s:.2f} s of the scheduler's CPU, {remote.timing.cpu_s:.2f} s of the client's."
     )
     bench.target("Two workers' rate over the local run's", remote.timing.rate / local.timing.rate, ">=", 0.85)
 
