@@ -3,8 +3,7 @@ name: wsi-engine
 
 x-engine: &engine
   image: wsi-engine:cpu
-  build: {context: .., dockerfile: deploy/cpu.Dockerfile}
-  pull_policy: build
+  pull_policy: never
   user: ${WSI_USER:-1000:1000}
   init: true
   restart: unless-stopped
@@ -37,6 +36,9 @@ services:
 
   server:
     <<: *engine
+    # Only here: services that build one image side by side can fail with "already exists".
+    build: {context: .., dockerfile: deploy/cpu.Dockerfile}
+    pull_policy: build
     command: [prefect, server, start, --host, 0.0.0.0, --port, "4200"]
     environment:
       PREFECT_SERVER_API_AUTH_STRING: wsi:${WSI_PREFECT_PASSWORD}

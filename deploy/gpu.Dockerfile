@@ -2,7 +2,8 @@
 # CUDA and TensorRT come as wheels. The driver is the host's, lent by the NVIDIA Container Toolkit (--gpus all).
 FROM python:3.11-slim-bookworm
 
-RUN --mount=type=bind,target=/src pip install --no-cache-dir "/src[flows,gpu,tensorrt]"
+RUN --mount=type=bind,target=/src pip install --no-cache-dir "/src[flows,gpu,tensorrt]" \
+    && mkdir --mode=1777 /cache
 
 # Everything that is written goes under /tmp or into a mounted folder, so that any user id serves.
 ENV HOME=/tmp \
@@ -11,7 +12,8 @@ ENV HOME=/tmp \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     OPENBLAS_NUM_THREADS=1 \
     OPENCV_FOR_THREADS_NUM=1 \
-    PYTHONUNBUFFERED=1
+    PYTHONUNBUFFERED=1 \
+    WSI_ENGINE_CACHE=/cache
 USER 1000:1000
 WORKDIR /tmp
 CMD ["wsi-engine", "--help"]

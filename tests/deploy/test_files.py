@@ -44,6 +44,21 @@ def test_compose_opens_one_port_on_loopback_and_cannot_write_to_the_scans(compos
     assert {each.get("user") for name, each in services.items() if name != "postgres"} == {"1000:1000"}
 
 
+def test_each_image_is_built_once_and_never_pulled(compose, deploy):
+    services = compose("compose.yaml", "compose.gpu.yaml", **VARIABLES)["services"]
+    ours = [each for each in services.values() if each["image"].startswith("wsi-engine")]
+    built = sorted((each["image"], each["build"]["context"]) for each in ours if "build" in each)
+    assert built == [(f"wsi-engine:{kind}", str(deploy.parent)) for kind in ("cpu", "gpu")]
+    assert all(each["pull_policy"] == ("build" if "build" in each else "never") for each in ours)
+
+
+def test_engines_are_kept_where_only_the_gpu_worker_can_write(compose, deploy):
+    worker = compose("compose.yaml", "compose.gpu.yaml", **VARIABLES)["services"]["dask-gpu-worker"]
+    cache = re.search(r"WSI_ENGINE_CACHE=(\S+)", (deploy / "gpu.Dockerfile").read_text())[1]
+    assert {mount["target"]: mount["type"] for mount in worker["volumes"]}[cache] == "volume"
+    assert "WSI_ENGINE_CACHE" not in worker.get("environment", ())
+
+
 @pytest.mark.parametrize("missing", VARIABLES)
 def test_compose_has_no_default_for_a_password_or_a_folder(compose, missing):
     with pytest.raises(ValueError, match=missing):
