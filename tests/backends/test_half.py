@@ -4,8 +4,10 @@ import pytest
 from onnx import numpy_helper
 
 from tests.backends.rounding import rounding_session
-from wsi_engine.backends.half import fold, to_half
-from wsi_engine.model.session import open_session, run
+from tests.model import foreign
+from wsi_engine.backends.half import to_half
+from wsi_engine.model.importing.importer import import_model
+from wsi_engine.model.session import fold, open_session, run
 
 
 def convert(graph):
@@ -22,7 +24,7 @@ def parse(body, weight=1.0):
         "out = ReduceMean<axes = [1, 2], keepdims = 0>(last) }"
     )
     model.graph.initializer.append(numpy_helper.from_array(np.eye(3, dtype=np.float32) * weight, "w"))
-    return model
+    return model.SerializeToString()
 
 
 def test_feature_maps_are_halved_and_statistics_and_the_machine_are_not(models):
@@ -39,6 +41,15 @@ def test_batch_norms_are_merged_before_the_weights_are_rounded(models):
     half, halved, kept = convert(fold(stored))
     assert "BatchNormalization" not in halved | kept and "Conv" not in kept
     assert sum(node.op_type == "Cast" for node in half.graph.node) <= 5
+
+
+def test_an_imported_model_resizes_its_tiles_as_exactly_as_in_fp32(tmp_path):
+    flags = foreign.ANSWERS | {"tile": 25, "resize": foreign.SIDE}
+    model = import_model(foreign.write_onnx(tmp_path / "a.onnx"), tmp_path / "model", flags).model
+    half, _, _ = convert(fold(model.graph_path.read_bytes()))
+    tiles = foreign.tiles(25, 25)
+    expected = run(open_session(model.graph_path), tiles)
+    assert np.abs(run(rounding_session(half.SerializeToString()), tiles) - expected).max() < 1e-5
 
 
 BRANCH = "t () => (float[n, 4, 4, 3] r) { r = Relu(maps) }"
@@ -63,7 +74,7 @@ def test_what_would_overflow_or_is_unknown_stays_in_fp32(body, weight, expected)
     half, halved, _ = convert(model)
     assert halved == expected
     found = run(rounding_session(half.SerializeToString()), tiles)
-    assert np.array_equal(found, run(open_session(model.SerializeToString()), tiles))
+    assert np.array_equal(found, run(open_session(model), tiles))
 
 
 def test_the_tests_own_rounding_is_that_of_fp16():

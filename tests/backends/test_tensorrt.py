@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 
 from tests.backends import stand_in
 from tests.backends.stand_in import cuda, lean, rtx
+from tests.model import foreign
 from wsi_engine.backends import compile_if_possible, trt
 from wsi_engine.backends.base import RefusedError
 from wsi_engine.backends.gpu import compile_model
@@ -27,6 +28,7 @@ from wsi_engine.backends.trt.library import library_of
 from wsi_engine.cli.app import app
 from wsi_engine.errors import BackendError, ModelError
 from wsi_engine.model import bundled_names, load_model
+from wsi_engine.model.importing.importer import import_model
 
 
 @pytest.fixture
@@ -53,6 +55,20 @@ def test_engines_build_in_both_precisions(name, models, gpu):
     full, half = gpu.builds
     assert (full["half"], half["half"], half["input"]) == (False, True, rtx.uint8)
     assert 100_000 < half["bytes"] < full["bytes"]
+
+
+@pytest.mark.parametrize(
+    ("graph", "flags"),
+    [
+        ({}, {"tile": 25, "resize": foreign.SIDE, "bgr": True}),
+        ({"element": onnx.TensorProto.UINT8, "gain": 1 / 255}, {"scaling": "0..255"}),
+    ],
+    ids=["resized", "bytes with channels first"],
+)
+def test_imported_models_compile(graph, flags, gpu, tmp_path):
+    source = foreign.write_onnx(tmp_path / "a.onnx", **graph)
+    model = import_model(source, tmp_path / "model", foreign.ANSWERS | flags).model
+    assert compile_model(model, "fp16").difference < 0.001
 
 
 def test_every_name_that_we_take_from_nvidia_is_in_its_bindings():

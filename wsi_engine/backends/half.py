@@ -4,16 +4,11 @@ Only the work on feature maps changes, which is nearly all the work. Statistics 
 can overflow (powers, exponentials) and all that follows pooling (dense layers, a support vector machine) stay in FP32.
 """
 
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import NodeProto, TensorProto, helper, numpy_helper
-
-from wsi_engine.model.session import one_thread, open_session
 
 _PRODUCTS = {"Conv", "ConvTranspose", "MatMul"}
 """Where FP16 pays."""
@@ -26,20 +21,9 @@ _FOLLOWERS = {
 _LARGEST = float(np.finfo(np.float16).max)
 
 
-def fold(graph: bytes) -> onnx.ModelProto:
-    """Work out constants and merge batch norms into convolutions, in FP32, so that each weight is rounded once."""
-    settings = one_thread()
-    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC  # standard operators only
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "folded.onnx")
-        settings.optimized_model_filepath = str(path)
-        open_session(graph, settings)
-        return onnx.load_model_from_string(path.read_bytes())
-
-
-def to_half(model: onnx.ModelProto) -> onnx.ModelProto:
+def to_half(stored: bytes) -> onnx.ModelProto:
     """A copy with the same input and output. A tensor keeps its name in FP32, and ends in `:half` in FP16."""
-    model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    model = onnx.shape_inference.infer_shapes(stored, data_prop=True)
     graph = model.graph
     types = {each.name: each.type.tensor_type for each in (*graph.input, *graph.value_info, *graph.output)}
     weights = {each.name: numpy_helper.to_array(each) for each in graph.initializer if each.data_type == each.FLOAT}
@@ -54,7 +38,8 @@ def to_half(model: onnx.ModelProto) -> onnx.ModelProto:
             return False
         is_square = node.op_type == "Mul" and node.input[0] == node.input[1]
         follows = node.op_type in _FOLLOWERS and not is_square and not born_half.isdisjoint(node.input)
-        return follows or node.op_type in _PRODUCTS
+        resizes = node.op_type == "MatMul" and node.input[0] in weights  # as an imported graph does, to the last bit
+        return follows or (node.op_type in _PRODUCTS and not resizes)
 
     def as_half(name: str) -> str:
         if name not in born_half | made:

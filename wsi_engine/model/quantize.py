@@ -2,14 +2,12 @@
 
 import logging
 import shutil
-import tempfile
 import time
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import version_converter
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
@@ -18,7 +16,7 @@ from wsi_engine.errors import UsageError, WsiEngineError
 from wsi_engine.model.card import MIN_INT8_AGREEMENT, Int8Check
 from wsi_engine.model.folder import GRAPH_FILE, INT8_GRAPH_FILE, Model, write_card
 from wsi_engine.model.importing.from_onnx import opset
-from wsi_engine.model.session import foreign_errors, one_thread, open_session, run
+from wsi_engine.model.session import fold, foreign_errors, open_session, run
 
 CALIBRATION_TILES = 64
 MIN_CHECKED_TILES = 200
@@ -79,8 +77,8 @@ def quantize(
 
 def write_int8_graph(source: Path, tiles: list[Pixels], target: Path) -> None:
     """Signed weights are the fast kind with VNNI. Serve them with `open_session`, which keeps them right without."""
-    with tempfile.TemporaryDirectory() as work, foreign_errors(f"{source}: cannot be put into 8 bits", _KEEP):
-        graph = _folded(source, Path(work) / GRAPH_FILE)
+    with foreign_errors(f"{source}: cannot be put into 8 bits", _KEEP):
+        graph = _folded(source)
         if not (nodes := _convolutional_part(graph.graph)):
             raise ValueError("it has no convolution")
         quiet = logging.Filter("no such logger")  # the quantizer's advice goes to the root logger
@@ -100,15 +98,11 @@ def write_int8_graph(source: Path, tiles: list[Pixels], target: Path) -> None:
             logging.root.removeFilter(quiet)
 
 
-def _folded(source: Path, scratch: Path) -> onnx.ModelProto:
+def _folded(source: Path) -> onnx.ModelProto:
     """With batch norms and constants folded into the weights, and a name for each node."""
     graph = onnx.load_model_from_string(source.read_bytes())
     graph = version_converter.convert_version(graph, _OPSET) if opset(graph) < _OPSET else graph
-    settings = one_thread()
-    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    settings.optimized_model_filepath = str(scratch)
-    open_session(graph.SerializeToString(), settings)
-    graph = onnx.load(scratch)
+    graph = onnx.load_model_from_string(fold(graph.SerializeToString()))
     for index, node in enumerate(graph.graph.node):
         node.name = f"{node.op_type}{index}"
     return graph

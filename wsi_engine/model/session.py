@@ -1,6 +1,7 @@
 """Running an ONNX graph on one core."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -43,6 +44,17 @@ def one_thread() -> onnxruntime.SessionOptions:
 
 def open_session(graph: Path | bytes, settings: onnxruntime.SessionOptions | None = None) -> Any:
     return onnxruntime.InferenceSession(graph, settings or one_thread(), providers=["CPUExecutionProvider"])
+
+
+def fold(graph: bytes) -> bytes:
+    """Work out constants and merge batch norms into convolutions, in FP32, so that a weight is rounded only once."""
+    settings = one_thread()
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC  # standard operators only
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "folded.onnx")
+        settings.optimized_model_filepath = str(path)
+        open_session(graph, settings)
+        return path.read_bytes()
 
 
 def run(session: Any, batch: NDArray[Any], output: str | None = None) -> NDArray[Any]:

@@ -4,11 +4,11 @@ import logging
 
 from wsi_engine.backends.base import GpuMemoryError, Precision, RefusedError
 from wsi_engine.backends.batching import batch_for
-from wsi_engine.backends.half import fold, to_half
+from wsi_engine.backends.half import to_half
 from wsi_engine.backends.trt.library import Library
 from wsi_engine.errors import BackendError
 from wsi_engine.model import Card, Model
-from wsi_engine.model.session import foreign_errors
+from wsi_engine.model.session import fold, foreign_errors
 
 _log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ def build_engine(library: Library, model: Model, precision: Precision) -> bytes:
 def _graph(model: Model, precision: Precision) -> bytes:
     with foreign_errors(f"{model.graph_path}: cannot be prepared for TensorRT", "Use --backend torch or onnx."):
         graph = fold(model.graph_path.read_bytes())
-        return bytes((to_half(graph) if precision == "fp16" else graph).SerializeToString())
+        return bytes(to_half(graph).SerializeToString()) if precision == "fp16" else graph
 
 
 def _build(library: Library, graph: bytes, card: Card, batch: int) -> bytes:

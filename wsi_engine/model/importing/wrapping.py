@@ -84,7 +84,10 @@ def _feeding(graph: onnx.GraphProto, feed: Feed, given: Input) -> list[onnx.Node
         chain.then("Sub", chain.constant(mean / std))
     if not given.channels_first:
         chain.then("Transpose", attributes={"perm": [0, 2, 3, 1]})
-    chain.then("Cast", attributes={"to": given.element}, into=given.name)
+    # TensorRT has no bytes inside a graph, so one that only casts its bytes is given the same values as floats.
+    only_casts = {node.op_type for node in graph.node if given.name in node.input} == {"Cast"}
+    element = TensorProto.FLOAT if given.element == TensorProto.UINT8 and only_casts else given.element
+    chain.then("Cast", attributes={"to": element}, into=given.name)
     return chain.nodes
 
 
