@@ -102,7 +102,8 @@ def _candidates(path: Path, tiff: TiffFile) -> list[Candidate]:
                 raise SlideError(
                     f"{path}: some of its planes are missing or in other files. Export it as one RGB file."
                 )
-            found.append(Candidate(series.name, planes, series.sizes.get("channel", 1), is_level=index > 0))
+            channels = dict(zip(series.axes, series.shape, strict=True)).get("C", 1)
+            found.append(Candidate(series.name, planes, channels, is_level=index > 0))
     return found
 
 
