@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn
@@ -70,7 +70,7 @@ class _Service:
     def keep_up(self) -> None:
         if self._server:
             self._server.keep_up()
-        if not self._serves or (self._runner and not self._runner.has_ended) or not self.can_reach_server():
+        if not self._serves or (self._runner and not self._runner.has_ended) or not self._can_reach_server():
             return
         if self._runner:
             self._runner.keep_up()
@@ -79,9 +79,19 @@ class _Service:
             self._runner = self._stack.enter_context(
                 Child("runner", "wsi_flows.runner", orders, self._env, self._runner_log)
             )
-            _log.info("Serving %s/%s and %s/%s.", SLIDE_FLOW, DEPLOYMENT, COHORT_FLOW, DEPLOYMENT)
 
-    def can_reach_server(self) -> bool:
+    def begin(self) -> None:
+        """Wait until the deployments are registered, where we serve them."""
+        self._can_reach_server()
+        while self._serves:
+            self.keep_up()
+            with suppress(TransientError), talking_to(self.client):
+                self.client.read_deployment_by_name(f"{SLIDE_FLOW}/{DEPLOYMENT}")
+                return _log.info("Serving %s/%s and %s/%s.", SLIDE_FLOW, DEPLOYMENT, COHORT_FLOW, DEPLOYMENT)
+            time.sleep(_ROUND_S)
+        return None
+
+    def _can_reach_server(self) -> bool:
         """Raises UsageError if it refuses us."""
         was_reachable, self._is_reachable = self._is_reachable, True
         try:
@@ -118,6 +128,7 @@ def _is_heeded(number: signal.Signals) -> bool:
 def serve(serving: Serving) -> None:
     with _until_stopped() as stack:
         service = _Service(stack, serving, serve=True)
+        service.begin()
         while True:
             service.keep_up()
             time.sleep(_ROUND_S)
@@ -128,7 +139,7 @@ def watch(folder: Path, serving: Serving, *, settle_s: float, patience_s: float)
         raise UsageError(f"{folder}: is not a folder. Give the folder that new scans arrive in.")
     with _until_stopped() as stack:
         service = _Service(stack, serving, serve=False)
-        service.can_reach_server()
+        service.begin()
         output = serving.options.output_dir
         runs = PrefectRuns(service.client, output, service.parameters)
         watcher = Watcher(folder, service.engine, runs, settle_s=settle_s, patience_s=patience_s)

@@ -81,6 +81,7 @@ class Watcher:
             (self._output / RESULTS_MARK).stat()  # nothing may be written under a share's empty mount point
             arrivals = self._arrivals.look()
             self.listing_s = time.monotonic() - started
+            self._mention_departures(arrivals)
             self._scans = {
                 path: self._scan(arrival) for path, arrival in arrivals.items() if arrival.still_s >= self._settle_s
             }
@@ -96,6 +97,15 @@ class Watcher:
 
     def close(self) -> None:
         self._catalogue.refresh()
+
+    def _mention_departures(self, arrivals: dict[Path, Arrival]) -> None:
+        """Only in the log: a share that is away can look like an empty folder, and its scans have not failed."""
+        present = {file for arrival in arrivals.values() for file in (arrival.source.path, *arrival.source.parts)}
+        for path, scan in self._scans.items():
+            if path in present or scan.entry.done or not (scan.entry.run_id or scan.arrival.source.looks_like_slide):
+                continue
+            if not scan.folder.finished(scan.entry.key):
+                _log.warning("%s: left the folder before it had a result. Put it back to have it analysed.", path)
 
     def _scan(self, arrival: Arrival) -> _Scan:
         if (known := self._scans.get(arrival.source.path)) and known.arrival is arrival:

@@ -24,6 +24,7 @@ def test_alone_it_runs_a_private_server_that_dies_with_it(tmp_path, colour_model
     with Process(command, scratch_env(home), tmp_path / "watch.log") as watcher:
         watcher.wait_for("a.svs: invasive")
         assert [row["label"] for row in results.table(tmp_path / "results")] == ["invasive"]
+        assert "has no deployment" not in (tmp_path / "watch.log").read_text()
 
         family = psutil.Process(watcher.popen.pid).children(recursive=True)
         listening = {each.laddr for child in family for each in connections(child) if each.status == "LISTEN"}

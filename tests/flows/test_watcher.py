@@ -186,6 +186,26 @@ def test_a_share_that_goes_away_costs_nothing_and_is_mentioned_once(lab, content
     assert lab.wait() == ["a.svs", "b.svs"]
 
 
+def test_a_scan_that_leaves_without_a_result_is_named_and_runs_when_it_is_back(lab, content, caplog):
+    for name in ("done.svs", "queued.svs"):
+        (lab.scans / name).write_bytes(content)
+        lab.wait()
+        if name == "done.svs":
+            lab.work()
+    (lab.scans / "notes.txt").write_text("no slide")
+    lab.wait()
+    away = lab.scans.rename(lab.scans.with_name("away"))
+    lab.scans.mkdir()
+    lab.wait()
+    assert [line for line in caplog.messages if "left the folder" in line] == [
+        f"{lab.scans / 'queued.svs'}: left the folder before it had a result. Put it back to have it analysed."
+    ]
+    lab.queue.end_all("broken")
+    away.replace(lab.scans)
+    lab.wait()
+    assert lab.wait() == ["done.svs", "queued.svs", "queued.svs"]
+
+
 def test_broken_runs_are_tried_again_ever_more_slowly_and_never_end_in_silence(lab, content):
     (lab.scans / "a.svs").write_bytes(content)
     lab.wait()
