@@ -49,6 +49,14 @@ def test_most_severe_first_and_failures_with_reasons(visit, output):
     assert "private-folder" not in (output / "index.html").read_text()
 
 
+def test_a_carcinoma_that_needs_review_says_why(visit, colour_model, tmp_path):
+    patches = (("normal", (0, 0, 896, 896)), ("invasive", (0, 0, 384, 384)), ("in_situ", (640, 640, 768, 768)))
+    wsi_engine.run(write_svs(tmp_path / "a.svs", picture(900, 900, *patches)), model=colour_model, output=tmp_path)
+    row = visit(tmp_path / "index.html").locator("tbody tr")
+    expect(row).to_contain_text("needs review")
+    expect(row.locator(".note")).to_contain_text("further carcinoma regions")
+
+
 def test_sorts_filters_and_remembers(visit, output):
     page = visit(output / "index.html")
     page.get_by_role("button", name="Slide").click()

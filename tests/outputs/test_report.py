@@ -98,6 +98,16 @@ def test_says_the_label_and_why(visit, summary):
     expect(page.locator("header")).to_contain_text(NOTICE)
 
 
+def test_says_how_confidence_and_accuracy_were_measured(visit, slide, tmp_path):
+    accuracy = {"Set A: accuracy": 0.75, "Set B: accuracy": 0.5, "Set A: AUC": 0.9612, "overall": 0.25}
+    model = write_colour_model(tmp_path / "model", accuracy=accuracy)
+    page = visit(page_of(run(slide, model, tmp_path / "results")))
+    expect(page.locator("#regions")).to_contain_text("over the region's surest 0.04 mm².")
+    expect(page.locator("dt:text('Accuracy') + dd > div")).to_have_text(
+        ["Set A: accuracy 0.75; AUC 0.961", "Set B: accuracy 0.5", "overall 0.25"]
+    )
+
+
 def test_is_one_file_that_names_no_folder(visit, summary, tmp_path):
     text = page_of(summary).read_text()
     assert "private-folder" not in text and "pytest" not in text

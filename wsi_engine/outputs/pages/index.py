@@ -56,6 +56,8 @@ def _note(summary: Summary) -> str:
     notes = list(summary.quality.findings)
     if summary.carcinoma is False and (area_mm2 := _area_mm2(summary, summary.model.carcinoma_classes)):
         notes.insert(0, f"{words.area(area_mm2)} mm² scored as carcinoma, but did not decide the label.")
+    elif summary.carcinoma and summary.needs_review and not notes:
+        notes.append("It has further carcinoma regions that are too small or too uncertain to count.")
     return " ".join(notes)
 
 

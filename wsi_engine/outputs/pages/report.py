@@ -1,5 +1,6 @@
 """`report.html`: one slide's result in one file that can be mailed, so it names no folder of this machine."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
@@ -34,6 +35,7 @@ def write_report(analysis: Analysis, path: Path) -> None:
     context = {
         "summary": summary,
         "card": card,
+        "accuracy": _by_test(card.accuracy),
         "layers": layers,
         "colours": class_colours(card),
         "shown": words.shown_classes(summary),
@@ -60,6 +62,15 @@ def write_report(analysis: Analysis, path: Path) -> None:
         "max_listed": _MAX_LISTED,
     }
     write_text(path, render("report", context))
+
+
+def _by_test(accuracy: Mapping[str, float]) -> dict[str, dict[str, float]]:
+    """Figures named "test: measure" stand together, so that each test is named once."""
+    tests: dict[str, dict[str, float]] = {}
+    for name, value in accuracy.items():
+        test, _, measure = name.rpartition(": ")
+        tests.setdefault(test, {})[measure] = value
+    return tests
 
 
 def _tile(analysis: Analysis, close_up: CloseUp) -> _Tile:
