@@ -111,7 +111,10 @@ def _describe(summary: "Summary") -> list[str]:
         not region.counts and region.label in summary.model.carcinoma_classes for region in summary.regions
     ):
         lines.append(f"{slight} carcinoma region(s) too small or uncertain to count")
-    lines += [*summary.quality.findings, f"{summary.tiles} tiles in {summary.seconds['total']:.1f} s: {summary.output}"]
+    lines += [
+        *summary.quality.findings,
+        f"{summary.tiles} tile{'s' * (summary.tiles != 1)} in {summary.seconds['total']:.1f} s: {summary.output}",
+    ]
     return [f"{_name(summary)}: {headline(summary)}", *(f"  {line}" for line in lines)]
 
 
