@@ -1,6 +1,7 @@
 """How a model does on scanner regions, glass and laid-out slides: `python -m benchmarks.accuracy.scans MODEL DATA`.
 
-The slides are laid out from the images in the model's own `evaluation.json`, which it was not trained on.
+The slides are laid out from the images in the model's own `evaluation.json`, so that must be the
+one that training wrote.
 """
 
 import argparse
@@ -23,6 +24,7 @@ from wsi_training.evaluation.report import JSON_FILE
 
 REGIONS = ("A03_0", "A03_5", "A03_8")
 BACH_MPP = 0.56
+FIELD_MM2 = 0.86 * 0.645
 SLIDES = 5
 FIELDS_A_SIDE = 6
 FOCUS_MM2 = 2
@@ -73,7 +75,11 @@ def on_glass(model: Model, data: Path) -> Figures:
     tiles = [resize(window, card.tile_width_px, card.tile_height_px) for window in windows]
     probabilities = open_backend(str(model.folder), model.sha256, "onnx").backend.predict(tiles)
     return {
-        "Scanned glass: highest probability of carcinoma": probabilities[:, card.first_carcinoma :].sum(axis=1).max()
+        "Glass of the scan A01, beside the part trained on: highest probability of carcinoma": probabilities[
+            :, card.first_carcinoma :
+        ]
+        .sum(axis=1)
+        .max()
     }
 
 
@@ -81,13 +87,13 @@ def on_laid_out_slides(model: Model, scratch: Path) -> Figures:
     """Each slide has the fields in another order, mirrored at random, and at another offset from the tiles."""
     images = json.loads((model.folder / JSON_FILE).read_text())["images"]
     normal, invasive = ([each["path"] for each in images if each["truth"] == name] for name in ("normal", "invasive"))
-    false_regions = tissue_mm2 = false_slides = found = 0
+    false, labels, tissue_mm2, found = [], [], 0, 0
     for seed in range(SLIDES):
         rng = np.random.default_rng(seed)
         pixels = _lay_out(normal, FIELDS_A_SIDE, rng)[rng.integers(600) :, rng.integers(600) :]
         summary = _run(pixels, scratch / f"normal-{seed}.tif", model)
-        false_regions += sum(region.counts for region in _carcinoma(summary, model))
-        false_slides += bool(summary.carcinoma)
+        false += _carcinoma(summary, model)
+        labels.append(summary.label)
         tissue_mm2 += summary.quality.tissue_mm2
 
         focus = _lay_out(invasive, 2, rng)
@@ -100,10 +106,16 @@ def on_laid_out_slides(model: Model, scratch: Path) -> Figures:
         found += any(
             abs(x0 + x1 - 2 * x) < focus.shape[1] and abs(y0 + y1 - 2 * y) < len(focus) for x0, y0, x1, y1 in boxes
         )
-    what = f"{SLIDES} slides ({tissue_mm2 / 100:.2f} cm2) laid out from {len(normal)} unseen normal images"
+    what = (
+        f"Laid-out slides ({SLIDES}, of {tissue_mm2 / 100:.2f} cm2, repeating {len(normal)} unseen normal images of "
+        f"{len(normal) * FIELD_MM2 / 100:.2f} cm2; the region limits were chosen on them)"
+    )
     return {
-        f"{what}: false carcinoma regions a cm2": false_regions / tissue_mm2 * 100,
-        f"{what}: called carcinoma": false_slides,
+        f"{what}: false carcinoma regions a cm2": sum(region.counts for region in false) / tissue_mm2 * 100,
+        f"{what}: the same, with those under the limits": len(false) / tissue_mm2 * 100,
+        f"{what}: largest false carcinoma region, mm2": max((region.area_mm2 for region in false), default=0),
+        f"{what}: called carcinoma": sum(label in model.card.carcinoma_classes for label in labels),
+        f"{what}: called normal": labels.count("normal"),
         f"{what}: {FOCUS_MM2} mm2 invasive foci found, one put into each": found,
     }
 
@@ -125,7 +137,7 @@ def alone_and_inside(model: Model, scratch: Path) -> Figures:
         alone = scores(field, f"alone-{number}.tif", number * len(field))
         pairs += [(score, inside[place]) for place, score in alone.items() if place in inside]
     return {
-        "A field alone and inside a slide: mean change in a tile's probability of carcinoma": np.abs(
+        "Fields alone and inside a slide: mean change in a tile's probability of carcinoma": np.abs(
             np.diff(pairs)
         ).mean()
     }
@@ -172,7 +184,10 @@ def measure(model: Model, data: Path) -> Figures:
 
 
 def record(model: Model, figures: Figures) -> None:
-    write_card(model.folder, model.card.model_copy(update={"accuracy": model.card.accuracy | figures}))
+    """These figures replace all earlier ones that begin with the same word."""
+    renewed = {name.split()[0] for name in figures}
+    kept = {name: value for name, value in model.card.accuracy.items() if name.split()[0] not in renewed}
+    write_card(model.folder, model.card.model_copy(update={"accuracy": kept | figures}))
 
 
 def main() -> None:

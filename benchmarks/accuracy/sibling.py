@@ -32,7 +32,13 @@ def main() -> None:
     print(json.dumps(figures, indent=1))
     if given.record:
         unseen = {name: value for name, value in figures.items() if "held-out" in name or "unseen" in name}
-        scans.record(load_model(given.record), {f"Sibling model; {name}": value for name, value in unseen.items()})
+        scans.record(
+            load_model(given.record),
+            {
+                f"Sibling trained on half the data, on which the settings were chosen. {name}": value
+                for name, value in unseen.items()
+            },
+        )
 
 
 if __name__ == "__main__":

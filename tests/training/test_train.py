@@ -15,7 +15,7 @@ from wsi_engine.errors import UsageError
 from wsi_engine.model import load_model
 from wsi_engine.model.networks import load_network
 from wsi_training import fit
-from wsi_training.recipe import Recipe, bundled_recipes, load_recipe
+from wsi_training.recipe import NetworkRecipe, Recipe, bundled_recipes, load_recipe
 from wsi_training.start import start_network
 from wsi_training.train import train
 
@@ -108,6 +108,20 @@ def test_another_runs_model_is_not_overwritten(trained, recipe, images):
     with pytest.raises(UsageError, match="--restart"):
         train(changed(recipe, fit={"seed": 1}), trained, data=images / "list.csv")
     assert load_model(trained).sha256 == before
+
+
+def test_running_again_keeps_an_edited_card_and_renews_the_report(trained, recipe, images, tmp_path):
+    folder = shutil.copytree(trained, tmp_path / "model")
+    edited = (folder / "card.json").read_text().replace("Ours", "Edited")
+    (folder / "card.json").write_text(edited)
+    model = train(recipe, folder, data=images / "list.csv")
+    assert [path.read_text() for path in folder.glob("card-*.json")] == [edited]
+    assert json.loads((folder / "evaluation.json").read_text())["model_sha256"] == model.sha256
+
+
+def test_a_model_is_adapted_only_at_its_own_scale(trained, recipe):
+    with pytest.raises(UsageError, match="`mpp`"):
+        start_network(NetworkRecipe(weights=str(trained)), recipe.card.model_copy(update={"mpp": 1}))
 
 
 def test_bad_examples_are_all_named_before_training(recipe, images, tmp_path):

@@ -40,8 +40,6 @@ def _read(source: Source, recipe: Recipe, recipe_folder: Path, data: Path | None
         raise UsageError(f"{path}: no such file or folder. Check --data, from which the recipe's `labels` paths start.")
     if source.annotations:
         return [Example(path, None, frozenset(), str(path), annotations=recipe_folder / source.annotations)]
-    if (path / "labels.csv").is_file():  # it knows the groups and the scale, which the folders beside it do not
-        path /= "labels.csv"
     return read_labels(path, recipe.card.classes, recipe.card.carcinoma_classes)
 
 

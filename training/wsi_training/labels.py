@@ -59,6 +59,8 @@ class Vocabulary:
 def read_labels(source: Path, classes: Sequence[str], carcinoma_classes: Sequence[str] = ()) -> list[Example]:
     """Read a folder with a subfolder for each label, or a CSV of `path,label[,group,mpp,annotations]`."""
     vocabulary = Vocabulary(classes, carcinoma_classes)
+    if (source / "labels.csv").is_file():  # it knows the groups and the scale, which the folders beside it do not
+        source /= "labels.csv"
     return _from_folders(source, vocabulary) if source.is_dir() else _from_table(source, vocabulary)
 
 

@@ -14,30 +14,41 @@ from wsi_training.evaluation.report import Activations, Curves, Features, write_
 from wsi_training.evaluation.run import evaluate_model
 from wsi_training.fit import Epoch, infer
 from wsi_training.progress import say
+from wsi_training.recipe import Recipe
+from wsi_training.run import Run
 from wsi_training.sampler import Batch
+from wsi_training.start import base_model
 
 
-def measure(
-    model: Model, network: Network, datasets: Sequence[Dataset], histories: Sequence[list[Epoch]], tiles: Batch
-) -> Model:
+def measure(model: Model, network: Network, run: Run, histories: Sequence[list[Epoch]], tiles: Batch) -> Model:
     """Report on each source that holds something out. The first report lies beside the model."""
-    curves = _curves(histories)
-    features = Features(infer(network, tiles)[0], [field.label for field in tiles.fields])
-    activations = _activations(network, tiles)
-    measured = [each for each in datasets if each.held_out]
-    figures: dict[str, float] = {}
-    for number, dataset in enumerate(measured, start=1):
-        evaluation = evaluate_model(model.folder, dataset.held_out)
-        folder = model.folder if number == 1 else model.folder / f"report-{number}"
-        say(f"Report: {write_report(folder, evaluation, curves, features, activations)}")
-        for caveat in evaluation.caveats:
-            say(caveat)
+    measured = [each for each in run.datasets if each.held_out]
+    evaluations = [evaluate_model(model.folder, dataset.held_out) for dataset in measured]
+    doubts = [_doubts(dataset, run.recipe) for dataset in measured]
+    figures = dict(model.card.accuracy)
+    for number, (dataset, evaluation, doubt) in enumerate(zip(measured, evaluations, doubts, strict=True), start=1):
         groups = len({example.group for example in dataset.held_out})
-        what = (
-            f"{dataset.source.name or f'source {number}'}, {len(dataset.held_out)} held-out examples in {groups} groups"
-        )
+        what = f"{dataset.source.name or f'source {number}'}, {len(dataset.held_out)} held-out examples"
+        what += f" ({'; '.join(doubt)})" if doubt else f" in {groups} groups"
         figures |= {f"{what}: {name}": value for name, value in evaluation.headline().items()}
-    return write_card(model.folder, model.card.model_copy(update={"accuracy": model.card.accuracy | figures}))
+    model = write_card(model.folder, model.card.model_copy(update={"accuracy": figures}))
+
+    curves, activations = _curves(histories), _activations(network, tiles)
+    features = Features(infer(network, tiles)[0], [field.label for field in tiles.fields])
+    for number, (evaluation, doubt) in enumerate(zip(evaluations, doubts, strict=True), start=1):
+        caveats = [*evaluation.caveats, *(f"The figures may be too good: {each}." for each in doubt)]
+        stamped = evaluation.model_copy(update={"model_sha256": model.sha256, "caveats": caveats})
+        folder = model.folder if number == 1 else model.folder / f"report-{number}"
+        say("\n".join([*caveats, f"Report: {write_report(folder, stamped, curves, features, activations)}"]))
+    return model
+
+
+def _doubts(dataset: Dataset, recipe: Recipe) -> list[str]:
+    """Why what was held out may not be new to the model."""
+    doubts = [] if all(each.has_group for each in dataset.held_out) else ["split by image, not by patient"]
+    if base := base_model(recipe.network[0]):
+        doubts.append(f"{base.card.name}, which it started from, may have been trained on them")
+    return doubts
 
 
 def _curves(histories: Sequence[list[Epoch]]) -> Curves:

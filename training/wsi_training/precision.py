@@ -11,7 +11,8 @@ def half_format(device: torch.device) -> torch.dtype | None:
     """The 16-bit format in which this device is faster than in 32 bits, if any."""
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
+    has_bfloat16 = getattr(torch.cpu, "_is_avx512_bf16_supported", None)  # PyTorch has long had no public test
+    return torch.bfloat16 if has_bfloat16 and has_bfloat16() else None
 
 
 @contextmanager

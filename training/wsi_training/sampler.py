@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from wsi_engine.arrays import Floats, Mask, Pixels
+from wsi_engine.arrays import Floats, Indices, Mask, Pixels
 from wsi_engine.model import Card
 from wsi_engine.slide.mosaic import filled
 from wsi_training import augment
@@ -55,7 +55,15 @@ class Sampler:
     def draw(self, count: int, seed: Sequence[int]) -> Batch:
         """The same seed gives the same tiles, so a resumed run sees what an unbroken one would."""
         rng = np.random.default_rng(seed)
-        fields = [self.fields[index] for index in rng.choice(len(self.fields), count, p=self._chances)]
+        return self._batch(rng.choice(len(self.fields), count, p=self._chances), rng)
+
+    def draw_evenly(self, count: int) -> Batch:
+        """A tile from every field in turn, whatever its label."""
+        rng = np.random.default_rng(0)
+        return self._batch(np.resize(rng.permutation(len(self.fields)), count), rng)
+
+    def _batch(self, indices: Indices, rng: Generator) -> Batch:
+        fields = [self.fields[index] for index in indices]
         tiles, visible = zip(*(self._tile(field, rng) for field in fields), strict=True)
         return Batch(
             np.stack(tiles),

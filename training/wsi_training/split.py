@@ -1,9 +1,10 @@
 """Splits that keep each group, such as a patient, on one side."""
 
+import hashlib
+import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-
-import numpy as np
+from pathlib import PurePath
 
 from wsi_training.labels import Example
 
@@ -40,5 +41,9 @@ def _shuffled_groups(examples: Sequence[Example], seed: int) -> list[tuple[str, 
     groups: dict[str, Counter[str | None]] = defaultdict(Counter)
     for example in examples:
         groups[example.group][example.label] += 1
-    names = sorted(groups)
-    return [(names[index], groups[names[index]]) for index in np.random.default_rng(seed).permutation(len(names))]
+    return [(name, groups[name]) for name in sorted(groups, key=lambda name: (_lot(name, seed), name))]
+
+
+def _lot(group: str, seed: int) -> bytes:
+    """Each group draws its own, so that a split mostly survives added groups, and a move of the images' folder."""
+    return hashlib.sha256(os.fsencode(f"{seed} {PurePath(group).name}")).digest()

@@ -21,7 +21,7 @@ def start_network(recipe: NetworkRecipe, card: Card) -> Network:
     weights = recipe.weights or (PRETRAINED if recipe.backbone else RANDOM)
     try:
         if base := base_model(recipe):
-            network = _from_model(base, card)
+            network = _from_model(base, recipe, card)
         elif recipe.backbone:
             network = _multilevel(recipe, recipe.backbone, weights, len(card.classes))
         elif recipe.name and weights == RANDOM:
@@ -59,11 +59,12 @@ def base_model(recipe: NetworkRecipe) -> Model | None:
     return load_model(name) if name and (name in bundled_names() or Path(name).expanduser().is_dir()) else None
 
 
-def _from_model(model: Model, card: Card) -> Network:
-    if model.card.classes != card.classes:
-        raise UsageError(
-            f"{model.folder}: its classes are {', '.join(model.card.classes)}. Give the recipe's card the same."
-        )
+def _from_model(model: Model, recipe: NetworkRecipe, card: Card) -> Network:
+    if recipe.backbone:
+        raise UsageError(f"{model.folder}: is a whole model, but the recipe names a backbone. Use the recipe `adapt`.")
+    for name in ("classes", "mpp", "stain"):
+        if getattr(model.card, name) != getattr(card, name):
+            raise UsageError(f"{model.folder}: differs from the recipe in `{name}`. Copy it from this model's card.")
     network = load_network(model).requires_grad_(True)
     if not isinstance(getattr(network, "head", None), torch.nn.Linear):
         raise UsageError(f"{model.folder}: a model that was imported, or ends in an SVM, cannot be trained further.")
