@@ -1,5 +1,7 @@
 """`wsi-engine run` and `wsi-engine tile`."""
 
+import atexit
+import gc
 import json
 import os
 import sys
@@ -85,9 +87,13 @@ def _exit(statuses: "Counter[Status]") -> None:
 
 
 def tune_process() -> None:
-    """Our threads fill every core, so the libraries' own would only contend. They read this when first imported."""
+    """Settings for a process of our own, which a library must not impose on its caller. Call it before any import."""
+    # Our threads fill every core, so the libraries' own would only contend.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
+    # Searching the imported modules for garbage, again and again and once more at the end, is a fifth of a short run.
+    gc.set_threshold(30_000)
+    atexit.register(gc.freeze)
 
 
 def _describe(summary: "Summary") -> list[str]:
