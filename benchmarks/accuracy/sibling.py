@@ -26,7 +26,9 @@ def main() -> None:
     recipe, folder = load_recipe("breast")
     held = {"BACH": bach_above_50(given.data, recipe.card), "BreakHis": half_of_breakhis(given.data, recipe.card)}
     sources = tuple(source.model_copy(update={"hold_out": held.get(source.name, 0)}) for source in recipe.data)
-    recipe = recipe.model_copy(update={"data": sources}).overridden(None, round(recipe.fit.epochs * SHARE_OF_IMAGES))
+    words = {"name": "breast-sibling", "training_data": "That of breast, less the images that it is measured on."}
+    recipe = recipe.model_copy(update={"data": sources, "card": recipe.card.model_copy(update=words)})
+    recipe = recipe.overridden(None, round(recipe.fit.epochs * SHARE_OF_IMAGES))
     sibling = train(recipe, given.output, recipe_folder=folder, data=given.data)
     figures = sibling.card.accuracy | scans.measure(sibling, given.data)
     print(json.dumps(figures, indent=1))

@@ -34,7 +34,7 @@ licence = "Ours"
 name = "multilevel"
 backbone = "test_resnet"
 weights = "random"
-arguments = { hidden = [16], taps = [0, 1] }
+arguments = { hidden = [16], taps = [0, 1], standardise_features = true }
 
 [augment]
 glass = 0.1
@@ -126,6 +126,8 @@ def test_a_model_is_adapted_only_at_its_own_scale(trained, recipe):
 
 def test_bad_examples_are_all_named_before_training(recipe, images, tmp_path):
     copy = shutil.copytree(images, tmp_path / "images")
+    with pytest.raises(UsageError, match="among the class folders"):
+        train(recipe, copy / "model", data=copy)
     with pytest.raises(UsageError, match=r"20 of 20.*states no scale"):
         train(recipe, tmp_path / "model", data=copy)
     for name in ("benign/1.png", "normal/3.png"):
@@ -171,7 +173,7 @@ def test_a_model_is_adapted_to_annotated_slides_and_keeps_its_licence(trained, r
 
 def test_an_ensemble_gives_its_members_mean_logits_times_the_odds(recipe, images, tmp_path):
     members = [recipe.network[0].model_dump() | {"frozen": frozen} for frozen in (False, ["conv1"])]
-    pair = changed(recipe, network=members, data=[{"hold_out": 0}], fit={"epochs": 1}, finish={"odds": {"benign": 3}})
+    pair = changed(recipe, network=members, fit={"epochs": 1}, finish={"odds": {"benign": 3}})
     model = train(pair, tmp_path, data=images / "list.csv")
     tile, logits = torch.from_numpy(picture(32, 32, ("normal", (0, 0, 20, 32)))[None]), []
     for checkpoint in model.folder.glob("checkpoints/*.pt"):

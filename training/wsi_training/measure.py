@@ -66,5 +66,5 @@ def _activations(network: Network, tiles: Batch) -> Activations:
     """Of the tile with the most contrast, which is surely not glass."""
     tile = max(tiles.tiles, key=lambda each: float(each.std(axis=(0, 1)).sum()))
     with torch.no_grad():
-        maps = network.first_maps(torch.from_numpy(tile[None]).to(next(network.parameters()).device))
+        maps = network.eval().first_maps(torch.from_numpy(tile[None]).to(next(network.parameters()).device))
     return Activations(tile, maps[0].cpu().numpy())

@@ -37,6 +37,8 @@ def train(
 ) -> Model:
     """Train by a recipe into the model folder `output`, or go on from where such a run stopped."""
     card, chosen_device = recipe.card, _choose_device(device)
+    if data and output.resolve().is_relative_to(data.resolve()) and not any(data.rglob("labels.csv")):
+        raise UsageError(f"{output}: lies among the class folders, and would pass for one. Give -o a folder elsewhere.")
     datasets = read_datasets(recipe, recipe_folder, data, mpp)
     training = [example for dataset in datasets for example in dataset.training]
     held_out = [example for dataset in datasets for example in dataset.held_out]
