@@ -12,7 +12,7 @@ import cv2
 from benchmarks import flows
 from benchmarks.bench import Bench
 from benchmarks.measure import ENGINE, OUT, WORK, time_process, time_run, with_summaries
-from benchmarks.networks import random_model
+from benchmarks.networks import in_8_bits, random_model
 from benchmarks.slides import Layout
 
 CNN = "multiscale-cnn"
@@ -104,9 +104,7 @@ def resnet(bench: Bench) -> None:
         ">=",
         1.6,
     )
-    small = model.with_name("resnet34-8-bit")
-    if not small.exists():
-        time_process(*ENGINE, "models", "quantize", model, slide, "-o", small)
+    small = in_8_bits(model, slide)
     row = bench.run("40x JPEG, ResNet-34 in 8 bits", slide, small, peer_rate=rate)
     bench.target("ResNet-34 in 8 bits, over the fastest peer", row.over_peer, ">=", 2.5)
 
@@ -123,8 +121,6 @@ def settings(bench: Bench) -> None:
 
 
 def ways_in(bench: Bench) -> None:
-    from distributed import LocalCluster
-
     slide = bench.slide(STANDARD)
     bench.run("Command line", slide, CNN, *PLAIN)
     call = f"wsi_engine.run({str(slide)!r}, model={CNN!r}, stain='none', output={str(OUT)!r})"
@@ -138,18 +134,28 @@ def ways_in(bench: Bench) -> None:
     bench.run("From the tile store", stores, CNN, *PLAIN)
     shutil.rmtree(stores)
 
-    slide = bench.slide(Layout(60_000, 48_000, seed=5))
-    local = bench.run("60,000 x 48,000 px, local threads", slide, CNN, *PLAIN, "--workers", 2)
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
-        flags = (*PLAIN, "--scheduler", cluster.scheduler_address)
-        time_run(bench.slide(SMALL), CNN, *flags)  # a cluster's workers have their imports behind them
-        cpu_s, tasks = time.process_time(), cluster.scheduler.n_tasks
-        remote = bench.run("60,000 x 48,000 px, two one-thread workers", slide, CNN, *flags)
-        cpu_s, tasks = time.process_time() - cpu_s, cluster.scheduler.n_tasks - tasks
+
+def cluster(bench: Bench) -> None:
+    """Local and cluster runs take turns, so that a change in the machine's speed meets both."""
+    from distributed import LocalCluster
+
+    slide, pairs = bench.slide(Layout(60_000, 48_000, seed=5)), []
+    for _ in range(3):
+        local = time_run(slide, CNN, *PLAIN, "--workers", 2)
+        with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as two:
+            flags = (*PLAIN, "--scheduler", two.scheduler_address)
+            time_run(bench.slide(SMALL), CNN, *flags)  # a cluster's workers have their imports behind them
+            cpu_s, tasks = time.process_time(), two.scheduler.n_tasks
+            pairs.append(
+                (local, time_run(slide, CNN, *flags), time.process_time() - cpu_s, two.scheduler.n_tasks - tasks)
+            )
+    local, remote, cpu_s, tasks = sorted(pairs, key=lambda pair: pair[1].rate / pair[0].rate)[1]
+    bench.add("60,000 x 48,000 px, local threads", local, CNN)
+    bench.add("60,000 x 48,000 px, two one-thread workers", remote, CNN)
     bench.notes.append(
-        f"{tasks} cluster tasks took {cpu_s:.2f} s of the scheduler's CPU, {remote.timing.cpu_s:.2f} s of the client's."
+        f"{tasks} cluster tasks took {cpu_s:.2f} s of the scheduler's CPU, {remote.cpu_s:.2f} s of the client's."
     )
-    bench.target("Two workers' rate over the local run's", remote.timing.rate / local.timing.rate, ">=", 0.85)
+    bench.target("Two workers' rate over the local run's", remote.rate / local.rate, ">=", 0.85)
 
 
 def flow(bench: Bench) -> None:
@@ -179,5 +185,5 @@ def training(bench: Bench) -> None:
 
 GROUPS = {
     group.__name__: group
-    for group in (headline, sizes, images, formats, models, resnet, settings, ways_in, flow, training)
+    for group in (headline, sizes, images, formats, models, resnet, settings, ways_in, cluster, flow, training)
 }

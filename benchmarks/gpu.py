@@ -14,8 +14,8 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from wsi_engine.cli import run as command
 from wsi_engine.errors import UsageError
+from wsi_engine.tuning import tune_process
 
 GOAL = 4
 DEMO = Path(".cache/CMU-1-Small-Region.svs")
@@ -49,7 +49,7 @@ def _network_rate(score, count: int, callers: int) -> float:
 
 def ours(slide: Path, model_name: str, backend: str) -> Row:
     """The slide's time is a whole run: tissue, stain fit, scoring, regions and every output file."""
-    command.tune_process()
+    tune_process()
     import wsi_engine
     from wsi_engine.backends import open_backend
     from wsi_engine.backends.batching import batch_for

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from itertools import cycle
 from unittest.mock import patch
 
-from wsi_engine.cli import run as command
+from wsi_engine.tuning import tune_process
 
 GOAL = 0.9
 
@@ -97,7 +97,7 @@ def main() -> None:
     parser.add_argument("--latency-ms", type=float, default=20)
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
-    command.tune_process()  # as `wsi-engine run` does, before NumPy and OpenCV are imported
+    tune_process()  # as `wsi-engine run` does, before NumPy and OpenCV are imported
     measure(given.slide, given.model, given.workers, given.latency_ms / 1000, given.rounds)
 
 

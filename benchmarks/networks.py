@@ -1,5 +1,6 @@
 """Models to time that are not bundled. Their weights are random, which changes nothing of their speed."""
 
+import shutil
 import tomllib
 import warnings
 from pathlib import Path
@@ -36,6 +37,23 @@ def random_model(name: str) -> Path:
     changes = {"name": name, "tile_width_px": width_px, "tile_height_px": height_px, "mpp": mpp, "overlap": 0}
     card = bundled.model_copy(update=changes | {"stain": bundled.stain.using("none"), "accuracy": {}})
     export_model(build_network(NetworkSpec(name=network, arguments={"classes": 4, **arguments})), card, folder)
+    return folder
+
+
+def in_8_bits(model: Path, slide: Path) -> Path:
+    """The graph that `models quantize` would serve. That command refuses random weights, which give one class only."""
+    folder = model.with_name(f"{model.name}-8-bit")
+    if not folder.exists():
+        from wsi_engine.model import GRAPH_FILE
+        from wsi_engine.model.quantize import write_int8_graph
+        from wsi_engine.options import Options
+        from wsi_engine.pipeline.engine import Engine
+        from wsi_engine.pipeline.sampling import draw_places, read_places
+        from wsi_engine.slide.sources import find_sources
+
+        with Engine(Options(model=model)) as engine:
+            tiles = list(read_places(draw_places(engine, find_sources([slide]), 16)))
+        write_int8_graph(model / GRAPH_FILE, tiles, shutil.copytree(model, folder) / GRAPH_FILE)
     return folder
 
 

@@ -10,9 +10,9 @@ from typing import Annotated
 import typer
 
 from wsi_engine.cli.options import with_options
-from wsi_engine.cli.run import tune_process
 from wsi_engine.errors import UsageError, needs_extra
 from wsi_engine.options import Options
+from wsi_engine.tuning import tune_process
 
 app = typer.Typer(no_args_is_help=True, help="Run slides as Prefect flows, and watch a folder for new scans.")
 

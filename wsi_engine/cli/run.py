@@ -1,9 +1,6 @@
 """`wsi-engine run` and `wsi-engine tile`."""
 
-import atexit
-import gc
 import json
-import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +12,7 @@ import typer
 
 from wsi_engine.cli.options import with_options
 from wsi_engine.options import Options
+from wsi_engine.tuning import tune_process
 
 if TYPE_CHECKING:
     from wsi_engine.pipeline.batch import Tiled
@@ -84,16 +82,6 @@ def _show(
 
 def _exit(statuses: "Counter[Status]") -> None:
     raise typer.Exit(bool(statuses["failed"] or statuses["incomplete"]))
-
-
-def tune_process() -> None:
-    """Settings for a process of our own, which a library must not impose on its caller. Call it before any import."""
-    # Our threads fill every core, so the libraries' own would only contend.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
-    # Searching the imported modules for garbage, again and again and once more at the end, is a fifth of a short run.
-    gc.set_threshold(30_000)
-    atexit.register(gc.freeze)
 
 
 def _describe(summary: "Summary") -> list[str]:

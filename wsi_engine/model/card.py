@@ -43,7 +43,7 @@ class Card(_Strict):
     """The content of a model folder's `card.json`."""
 
     format_version: Literal[1] = 1
-    name: str
+    name: str = Field(min_length=1)
     description: str = ""
     tile_width_px: int = Field(ge=16, le=4096)
     tile_height_px: int = Field(ge=16, le=4096)

@@ -22,6 +22,7 @@ from wsi_engine.errors import BackendError, TransientError, UsageError, explain
 from wsi_engine.pipeline.blocks import Block, Job, Prepared, prepare, score
 from wsi_engine.pipeline.gpu_workers import GPU_SHARE, LOCAL_GPUS, Workers, start_gpu_workers
 from wsi_engine.pipeline.threads import Stopped
+from wsi_engine.tuning import tune_worker
 
 _R = TypeVar("_R")
 _log = logging.getLogger(__name__)
@@ -120,7 +121,7 @@ class Cluster:
             return submit(_whole_block, replace(job, backend="onnx"), block, finish, key=name)
         if not team.cpus:
             return submit(_whole_block, job, block, finish, key=name, workers=sorted(team.readers))
-        prepared = submit(prepare, job, block, key=f"prepare-{uuid.uuid4().hex}", workers=sorted(team.readers))
+        prepared = submit(_prepare, job, block, key=f"prepare-{uuid.uuid4().hex}", workers=sorted(team.readers))
         return submit(finish, job, prepared, key=name, resources=GPU_SHARE)
 
     def _tell_backend(self, job: Job, team: Workers | None) -> None:
@@ -183,4 +184,9 @@ def _describe_backend(job: Job) -> str:
 
 
 def _whole_block(job: Job, block: Block, finish: Callable[[Job, Prepared], _R]) -> _R:
-    return finish(job, prepare(job, block))
+    return finish(job, _prepare(job, block))
+
+
+def _prepare(job: Job, block: Block) -> Prepared:
+    tune_worker()
+    return prepare(job, block)

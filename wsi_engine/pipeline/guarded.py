@@ -76,7 +76,8 @@ def _process_apart(engine: Engine, source: Source, folder: SlideFolder, progress
     options = replace(
         engine.options, scheduler=scheduler if isinstance(scheduler, str | None) else scheduler.scheduler.address
     )
-    command = [sys.executable, "-P", "-c", f"import {__name__} as module; module.serve()"]
+    code = f"from wsi_engine import tuning; tuning.tune_process(); from {__name__} import serve; serve()"
+    command = [sys.executable, "-P", "-c", code]
     # In a session of its own, so that Ctrl-C reaches only us. It ends when its input closes: when we stop, or die.
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as child:
         assert child.stdin is not None and child.stdout is not None

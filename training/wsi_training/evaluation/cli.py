@@ -57,6 +57,8 @@ def _problems(evaluation: "Evaluation") -> list[str]:
 
 
 def _describe(evaluation: "Evaluation") -> list[str]:
+    if len(evaluation.unanswered) == len(evaluation.images):
+        return ["No image got an answer, so nothing was measured."]
     lines = [f"{evaluation.model} on {len(evaluation.images)} images, {evaluation.settings.fusion} vote"]
     for name, estimate in evaluation.estimates().items():
         interval = "  (95%: {:.2f} to {:.2f})".format(*estimate.interval) if estimate.interval else ""
