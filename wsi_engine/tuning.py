@@ -5,6 +5,7 @@ import ctypes
 import gc
 import os
 import platform
+import sys
 from functools import cache
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -17,7 +18,7 @@ def tune_process() -> None:
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
     # Searching the imported modules for garbage, again and again and once more at the end, is a fifth of a short run.
     gc.set_threshold(30_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     _reuse_freed_memory()
 
 
@@ -27,6 +28,12 @@ def tune_worker() -> None:
 
     cv2.setNumThreads(1)
     _reuse_freed_memory()
+
+
+def _skip_last_collection() -> None:
+    """The GPU libraries need theirs: without it they report leaks."""
+    if not sys.modules.keys() & {"torch", "tensorrt"}:
+        gc.freeze()
 
 
 def _reuse_freed_memory() -> None:
