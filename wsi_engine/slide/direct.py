@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -36,10 +37,14 @@ class SharedFile:
         self._lock = threading.Lock()
 
     def read(self, offset: int, count: int) -> bytes:
-        if count and not (offset > 0 and 0 < count <= self._size - offset):
+        if not count:
+            return b""
+        if not (offset > 0 and 0 < count <= self._size - offset):
             raise TileError("a tile lies past the end of the file")
+        if sys.platform != "win32":  # one call, and threads do not queue behind a slow share
+            return os.pread(self._file.fileno(), count, offset)
         with self._lock:
-            self._file.seek(offset if count else 0)
+            self._file.seek(offset)
             return self._file.read(count)
 
 

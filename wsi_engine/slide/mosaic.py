@@ -4,6 +4,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -87,17 +88,14 @@ class Mosaic:
         No more than one tile is ever held, however much finer than the picture the level is.
         """
         cover = _cover(level, area)
-        whole = Box(0, 0, picture.shape[1], picture.shape[0])
+        across = _places(cover.left, cover.right, level.tile_width_px, picture.shape[1])
+        down = _places(cover.top, cover.bottom, level.tile_height_px, picture.shape[0])
         for column, row in tiles:
             if (tile := self._tile(level, column, row)) is not None:
-                tile_box = level.tile_box(column, row)
-                shared = tile_box.intersect(cover)
-                place = shared.moved(-cover.left, -cover.top).scaled(
-                    whole.width / cover.width, whole.height / cover.height
-                )
-                if not place.is_empty:
-                    picture[place.within(whole)] = resize(tile[shared.within(tile_box)], place.width, place.height)
-                    painted[place.within(whole)] = True
+                (tile_columns, columns, width), (tile_rows, rows, height) = across[column], down[row]
+                if width and height:
+                    picture[rows, columns] = resize(tile[tile_rows, tile_columns], width, height)
+                    painted[rows, columns] = True
 
     def _cached_tile(self, level: Level, column: int, row: int) -> Pixels | None:
         key = (level.stored, level.shrink, column, row)
@@ -153,6 +151,16 @@ def _pieces(start: int, stop: int, tile_px: int, origin: int) -> list[tuple[int,
         pieces.append((index, slice(offset, offset + length), slice(start - origin, start - origin + length)))
         start += length
     return pieces
+
+
+@lru_cache(maxsize=16)
+def _places(start: int, stop: int, tile_px: int, length_px: int) -> dict[int, tuple[slice, slice, int]]:
+    """For each tile of a span that is shrunk to this length: its piece, where that lands, and how long it is there."""
+    scale, places = length_px / (stop - start), {}
+    for index, piece, within in _pieces(start, stop, tile_px, start):
+        first, last = round(within.start * scale), round(within.stop * scale)
+        places[index] = (piece, slice(first, last), last - first)
+    return places
 
 
 def _cover(level: Level, area: Box) -> Box:
