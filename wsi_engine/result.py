@@ -17,10 +17,11 @@ from shapely.geometry.base import BaseGeometry
 from wsi_engine.arrays import Floats
 from wsi_engine.errors import SlideError, UsageError, explain
 from wsi_engine.files import UNREADABLE, size_bytes
+from wsi_engine.names import HEATMAP, OVERLAY, REGIONS_GEOJSON, RESULTS_MARK, SUMMARY_FILE, TILES_CSV
 from wsi_engine.options import PathLike
 from wsi_engine.outputs import words
-from wsi_engine.slide.sources import RESULTS_MARK
-from wsi_engine.summary import SUMMARY_FILE, RegionSummary, Scope, Status, Summary
+from wsi_engine.summary import RegionSummary, Scope, Status, Summary
+from wsi_engine.text import encodable
 
 _NOTEBOOK_PX = 900
 
@@ -89,7 +90,7 @@ class Result:
     @cached_property
     def regions(self) -> tuple[Region, ...]:
         """Lesions: those that count first, then the more severe, then the larger."""
-        with self._reading("regions.geojson") as path:
+        with self._reading(REGIONS_GEOJSON) as path:
             features = json.loads(path.read_bytes())["features"]
             return tuple(
                 Region(**dict(region), outline=shape(feature["geometry"]))
@@ -101,7 +102,7 @@ class Result:
         """(rows, columns, classes); NaN off tissue. Cells of `summary.geometry.cell_um` start at the slide's bounds."""
         import zarr
 
-        with self._reading("heatmap.ome.zarr") as path:
+        with self._reading(HEATMAP) as path:
             return np.moveaxis(np.asarray(zarr.open_array(path / "0", mode="r", zarr_format=2)[:]), 0, -1)
 
     @cached_property
@@ -109,14 +110,14 @@ class Result:
         """`tiles.csv` as a structured array, which `pandas.DataFrame` takes as it is."""
         columns = [(name, "i8") for name in ("minx", "miny", "width", "height")]
         columns += [(f"prob_{name}", "f4") for name in self.classes]
-        with self._reading("tiles.csv") as path:
+        with self._reading(TILES_CSV) as path:
             if not self.summary.tiles:
                 return np.empty(0, columns)
             return np.loadtxt(path, columns, delimiter=",", skiprows=1, ndmin=1, encoding="utf-8")
 
     def plot(self) -> Image.Image:
         """The heatmap over the slide, with the label and a legend. A notebook shows it; `.save()` stores it."""
-        with self._reading("overlay.jpg") as path, Image.open(path) as image:
+        with self._reading(OVERLAY) as path, Image.open(path) as image:
             return image.copy()
 
     @contextmanager
@@ -150,7 +151,7 @@ class Result:
         except SlideError as error:
             note = note or str(error)
         context = {"name": words.slide_name(summary), "headline": words.headline(summary), "note": note}
-        return words.encodable(render("notebook", context | {"summary": summary, "picture": picture}))
+        return encodable(render("notebook", context | {"summary": summary, "picture": picture}))
 
 
 def load(path: PathLike) -> Result:

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, PlainValidator
 
+from wsi_engine.names import SUMMARY_FILE
 from wsi_engine.options import Fusion, StainMethod
 
-SUMMARY_FILE = "summary.json"
 NOTICE = "For research only. Not a diagnosis."
 Status = Literal["ok", "no_tissue", "incomplete", "failed", "skipped"]
 Scope = Literal["slide", "image", "roi"]

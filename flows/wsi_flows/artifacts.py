@@ -10,11 +10,11 @@ from pathlib import Path
 from PIL import Image
 from prefect.artifacts import create_image_artifact, create_markdown_artifact
 
-from wsi_engine.cli.terminal import printable
+from wsi_engine.names import OVERLAY
 from wsi_engine.outputs.words import class_name, headline
 from wsi_engine.summary import NOTICE, Summary
+from wsi_engine.text import printable
 
-_OVERLAY = "overlay.jpg"
 _PICTURE_PX = 768
 """The picture is stored in the server's database, since a browser cannot open a file on the worker's disk."""
 _MAX_ROWS = 1000
@@ -29,8 +29,8 @@ def show_slide(summary: Summary, slide_id: str) -> None:
     rows += [(f"Area of {class_name(name)}", f"{area:.2f} mm²") for name, area in summary.area_mm2.items()]
     rows += [("Finding", finding) for finding in (summary.quality.findings if summary.quality else ())]
     create_markdown_artifact(f"{_table(('Result', headline(summary)), rows)}\n\n{NOTICE}", key=f"result-{slide_id}")
-    if _OVERLAY in summary.files:
-        with Image.open(Path(summary.output, _OVERLAY)) as overlay:
+    if OVERLAY in summary.files:
+        with Image.open(Path(summary.output, OVERLAY)) as overlay:
             overlay.thumbnail((_PICTURE_PX, _PICTURE_PX))
             overlay.save(picture := io.BytesIO(), "JPEG")
         address = f"data:image/jpeg;base64,{base64.b64encode(picture.getvalue()).decode()}"

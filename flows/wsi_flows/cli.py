@@ -12,6 +12,7 @@ import typer
 from wsi_engine.cli.options import with_options
 from wsi_engine.errors import UsageError, needs_extra
 from wsi_engine.options import Options
+from wsi_engine.text import printable
 from wsi_engine.tuning import tune_process
 
 app = typer.Typer(no_args_is_help=True, help="Run slides as Prefect flows, and watch a folder for new scans.")
@@ -57,8 +58,6 @@ def watch(
 
 class _Lines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        from wsi_engine.cli.terminal import printable
-
         return printable(super().format(record))
 
 

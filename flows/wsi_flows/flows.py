@@ -7,8 +7,8 @@ from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed
 
-from wsi_engine.cli.terminal import printable
 from wsi_engine.errors import SlideError, TransientError
+from wsi_engine.names import SLIDES_CSV
 from wsi_engine.options import Options
 from wsi_engine.outputs.words import headline
 from wsi_engine.pipeline.batch import slide_folders
@@ -17,6 +17,7 @@ from wsi_engine.pipeline.engine import Engine
 from wsi_engine.result import Result
 from wsi_engine.slide.sources import find_one, find_sources
 from wsi_engine.summary import Summary
+from wsi_engine.text import printable
 from wsi_flows.artifacts import show_cohort, show_slide
 from wsi_flows.liveness import showing_life
 from wsi_flows.names import BAD_SLIDE, COHORT_FLOW, SLIDE_FLOW, SUPERSEDED
@@ -85,7 +86,7 @@ def cohort(inputs: list[str | Path], *, keep_tiles: bool = False, options: Optio
             catalogue.refresh()
     show_cohort(summaries)
     if bad := sum(not summary.is_whole for summary in summaries):
-        message = printable(f"{bad} of {len(summaries)} slides failed or are incomplete: see {output / 'slides.csv'}.")
+        message = printable(f"{bad} of {len(summaries)} slides failed or are incomplete: see {output / SLIDES_CSV}.")
         return Failed(message=message, data=SlideError(message))
     return [Result(summary) for summary in summaries]
 

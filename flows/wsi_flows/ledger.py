@@ -9,7 +9,7 @@ from filelock import FileLock
 from pydantic import BaseModel, ConfigDict
 
 from wsi_engine.files import UNREADABLE, write_text
-from wsi_engine.slide.sources import RESULTS_MARK
+from wsi_engine.names import RESULTS_MARK
 
 
 class Entry(BaseModel):

@@ -14,8 +14,8 @@ from prefect.client.schemas.objects import State
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Crashed
 
-from wsi_engine.cli.terminal import printable
 from wsi_engine.errors import TransientError, UsageError, explain
+from wsi_engine.text import printable
 from wsi_flows import liveness
 from wsi_flows.names import BAD_SLIDE, DEPLOYMENT, SLIDE_FLOW, SUPERSEDED
 from wsi_flows.parameters import path_as_text

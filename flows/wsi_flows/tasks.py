@@ -10,8 +10,8 @@ from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
 from wsi_engine.analysis import Analysis
-from wsi_engine.cli.terminal import printable
 from wsi_engine.errors import SlideError, TransientError, UsageError, explain
+from wsi_engine.names import STORE_NAME
 from wsi_engine.pipeline import publishing, tiling
 from wsi_engine.pipeline.batch import tile_batch
 from wsi_engine.pipeline.blocks import Scored
@@ -20,8 +20,9 @@ from wsi_engine.pipeline.folders import SlideFolder
 from wsi_engine.pipeline.guarded import process
 from wsi_engine.pipeline.plan import Plan
 from wsi_engine.pipeline.stages import Stages
-from wsi_engine.slide.sources import STORE_NAME, Source
+from wsi_engine.slide.sources import Source
 from wsi_engine.summary import Summary
+from wsi_engine.text import printable
 from wsi_flows.gpu import gpu_slot
 
 _P = ParamSpec("_P")

@@ -11,13 +11,13 @@ from uuid import UUID
 
 from wsi_engine.errors import NotASlideError, SlideError, TransientError, WsiEngineError, explain
 from wsi_engine.files import UNREADABLE
+from wsi_engine.names import RESULTS_MARK
 from wsi_engine.outputs.words import headline
 from wsi_engine.pipeline.catalogue import Catalogue
 from wsi_engine.pipeline.engine import Engine
 from wsi_engine.pipeline.folders import SlideFolder
 from wsi_engine.pipeline.publishing import publish_failure
 from wsi_engine.pipeline.stages import Stages
-from wsi_engine.slide.sources import RESULTS_MARK
 from wsi_engine.summary import Summary
 from wsi_flows.arrivals import Arrival, Arrivals
 from wsi_flows.ledger import Entry, Ledger

@@ -9,6 +9,7 @@ import typer
 from typer.core import TyperGroup
 
 from wsi_engine.errors import UsageError, WsiEngineError
+from wsi_engine.text import printable
 from wsi_engine.version import __version__
 
 _COMMANDS = {
@@ -74,7 +75,5 @@ def main() -> None:
     try:
         app(prog_name="wsi-engine")
     except WsiEngineError as error:
-        from wsi_engine.cli.terminal import printable
-
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)

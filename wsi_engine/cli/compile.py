@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
+from wsi_engine.text import printable
+
 
 def compile_command(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A bundled model or a model folder.")],
@@ -16,7 +18,7 @@ def compile_command(
 ) -> None:
     """Build a model's TensorRT engine for this GPU, check it and print its path. A run does so on first use."""
     from wsi_engine.backends.gpu import compile_model
-    from wsi_engine.cli.terminal import Display, printable
+    from wsi_engine.cli.terminal import Display
     from wsi_engine.model import load_model
 
     loaded = load_model(model)

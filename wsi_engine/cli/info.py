@@ -7,13 +7,14 @@ from typing import Annotated, Any
 
 import typer
 
+from wsi_engine.text import printable
+
 
 def info(
     slide: Annotated[str, typer.Argument(metavar="SLIDE", help="A slide, an image or a tile store.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON.")] = False,
 ) -> None:
     """Show a slide's format, size, scale and levels, as a run would see them."""
-    from wsi_engine.cli.terminal import printable
     from wsi_engine.slide.sources import find_one
 
     source = find_one(slide)

@@ -11,6 +11,7 @@ from typer.core import TyperGroup
 from wsi_engine.cli.run import Inputs
 from wsi_engine.errors import UsageError, needs_extra
 from wsi_engine.options import Options
+from wsi_engine.text import printable
 
 if TYPE_CHECKING:
     from wsi_engine.model import Model
@@ -92,8 +93,6 @@ def import_(
     What its files do not say is asked on a terminal, and must be given as flags elsewhere.
     """
     arguments = dict(locals())
-    from wsi_engine.cli.terminal import printable
-
     with needs_extra("models", "Importing a model"):
         from wsi_engine.model.importing.facts import Facts
         from wsi_engine.model.importing.importer import import_model
@@ -189,8 +188,6 @@ def _describe(model: "Model", *more: tuple[str, str]) -> None:
 
 
 def _print_rows(rows: list[tuple[str, str]]) -> None:
-    from wsi_engine.cli.terminal import printable
-
     for title, text in rows:
         if text:
             print(printable(f"{title:<16} {text}"))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 from wsi_engine.cli.options import with_options
+from wsi_engine.names import INDEX_PAGE
 from wsi_engine.options import Options
 from wsi_engine.tuning import tune_process
 
@@ -38,7 +39,7 @@ def run(inputs: Inputs, options: Options, as_json: AsJson = False) -> None:
 
     statuses = _show(run_batch, inputs, options, lambda summary: [summary.to_json()] if as_json else _describe(summary))
     if statuses.total() > 1:
-        print(f"All of them: {options.output_dir / 'index.html'}", file=sys.stderr)
+        print(f"All of them: {options.output_dir / INDEX_PAGE}", file=sys.stderr)
     if statuses["ok"] or statuses["incomplete"]:
         print(NOTICE, file=sys.stderr)
     _exit(statuses)

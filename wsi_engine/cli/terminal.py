@@ -21,12 +21,9 @@ from rich.progress import (
 )
 from rich.text import Text
 
+from wsi_engine.text import printable
+
 _LOG_EVERY_S = 30
-
-
-def printable(text: str) -> str:
-    """A file's name may hold line breaks or a terminal's control codes; show them, rather than obey them."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 class _Rate(ProgressColumn):

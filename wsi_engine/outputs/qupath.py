@@ -5,7 +5,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from wsi_engine.files import write_text
-from wsi_engine.slide.sources import QUPATH_SCRIPT
+from wsi_engine.names import QUPATH_SCRIPT
 from wsi_engine.summary import Summary
 
 

@@ -19,13 +19,12 @@ from wsi_engine.arrays import Mask, Pixels
 from wsi_engine.errors import SlideError, explain
 from wsi_engine.files import UNREADABLE, atomic, write_text
 from wsi_engine.grid import Frame
+from wsi_engine.names import STORE_CHECKSUMS, STORE_MANIFEST, STORE_SURVEY
 from wsi_engine.outputs.ome_zarr import create_image
-from wsi_engine.slide.sources import STORE_MANIFEST, STORE_SURVEY
 from wsi_engine.stain import StainSpec
 from wsi_engine.summary import Text
 from wsi_engine.survey import Survey
 
-_CHECKSUMS = "checksums.npy"
 _NOT_STORED = -1
 _CHANNELS = {"Red": (255, 0, 0), "Green": (0, 255, 0), "Blue": (0, 0, 255)}
 _TILE_AGAIN = "Make it again with `wsi-engine tile`."
@@ -63,7 +62,7 @@ def finish_store(path: Path, manifest: Manifest, survey: Survey, written: list[t
     checksums = np.full(survey.facts.frame.lattice_shape(manifest.chunk_px), _NOT_STORED, np.int64)
     for column, row, checksum in written:
         checksums[row, column] = checksum
-    with atomic(path / _CHECKSUMS) as temporary:
+    with atomic(path / STORE_CHECKSUMS) as temporary:
         np.save(temporary, checksums)
     survey.save(path / STORE_SURVEY)
     write_text(path / STORE_MANIFEST, json.dumps(manifest.model_dump(), indent=2))
@@ -75,7 +74,7 @@ def open_store(path: Path) -> tuple[Manifest, Survey, Mask]:
         raise SlideError(f"{path}: this tile store is unfinished: it has no manifest. {_TILE_AGAIN}")
     try:
         manifest = Manifest.model_validate(json.loads((path / STORE_MANIFEST).read_bytes()))
-        survey, stored = Survey.load(path / STORE_SURVEY), np.load(path / _CHECKSUMS) != _NOT_STORED
+        survey, stored = Survey.load(path / STORE_SURVEY), np.load(path / STORE_CHECKSUMS) != _NOT_STORED
         if stored.shape != survey.facts.frame.lattice_shape(manifest.chunk_px):
             raise ValueError("its survey is of another slide")
     except UNREADABLE as error:
@@ -96,7 +95,7 @@ def chunk_reader(path: Path) -> Callable[[int, int], Pixels]:
     damaged = SlideError(f"{path}: this tile store has a lost or damaged chunk. {_TILE_AGAIN}")
     try:
         array = zarr.open_array(path / "0", mode="r", zarr_format=2)
-        checksums = np.load(path / _CHECKSUMS, mmap_mode="r")
+        checksums = np.load(path / STORE_CHECKSUMS, mmap_mode="r")
     except UNREADABLE as error:
         raise damaged from error
 

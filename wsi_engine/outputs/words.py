@@ -3,6 +3,7 @@
 from pathlib import PurePath
 
 from wsi_engine.summary import Summary
+from wsi_engine.text import encodable
 
 SCOPES = {"slide": "whole slide", "image": "one image", "roi": "region of interest only"}
 _STATUSES = {
@@ -68,8 +69,3 @@ def reason(summary: Summary) -> str:
     """The error, to stand beside the slide's name: without the slide's path."""
     text = (summary.error or "").removeprefix(f"{summary.slide}: ").replace(summary.slide, slide_name(summary))
     return encodable(text[:1].upper() + text[1:])
-
-
-def encodable(text: str) -> str:
-    """Spell out the bytes of a file's name that are not Unicode."""
-    return text.encode(errors="backslashreplace").decode()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from wsi_engine.analysis import Analysis
+from wsi_engine.names import HEATMAP, OVERLAY, REGIONS_GEOJSON, REPORT_PAGE, THUMBNAIL, TILES_CSV, TILES_GEOJSON
 from wsi_engine.outputs.geojson import write_regions_geojson, write_tiles_geojson
 from wsi_engine.outputs.heatmap import write_heatmap
 from wsi_engine.outputs.overlay import write_overlay, write_thumbnail
@@ -11,11 +12,11 @@ from wsi_engine.outputs.pages.report import write_report
 from wsi_engine.outputs.tiles_csv import write_tiles_csv
 
 WRITERS: dict[str, Callable[[Analysis, Path], None]] = {
-    "report.html": write_report,
-    "overlay.jpg": write_overlay,
-    "thumbnail.jpg": write_thumbnail,
-    "heatmap.ome.zarr": write_heatmap,
-    "tiles.csv": write_tiles_csv,
-    "tiles.geojson": write_tiles_geojson,
-    "regions.geojson": write_regions_geojson,
+    REPORT_PAGE: write_report,
+    OVERLAY: write_overlay,
+    THUMBNAIL: write_thumbnail,
+    HEATMAP: write_heatmap,
+    TILES_CSV: write_tiles_csv,
+    TILES_GEOJSON: write_tiles_geojson,
+    REGIONS_GEOJSON: write_regions_geojson,
 }

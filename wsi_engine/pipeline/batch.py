@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from wsi_engine.errors import NotASlideError, UsageError
 from wsi_engine.files import remove
+from wsi_engine.names import STORE_NAME
 from wsi_engine.pipeline.catalogue import Catalogue
 from wsi_engine.pipeline.conclude import find_damage, incomplete_error
 from wsi_engine.pipeline.engine import Engine
@@ -17,7 +18,7 @@ from wsi_engine.pipeline.folders import SlideFolder, prepare_output
 from wsi_engine.pipeline.guarded import process
 from wsi_engine.pipeline.publishing import as_ours
 from wsi_engine.pipeline.stages import Progress, Stages, no_progress
-from wsi_engine.slide.sources import STORE_NAME, Source
+from wsi_engine.slide.sources import Source
 from wsi_engine.summary import Status, Summary
 
 _R = TypeVar("_R")

@@ -11,12 +11,12 @@ from filelock import FileLock
 
 from wsi_engine.errors import explain
 from wsi_engine.files import UNREADABLE
+from wsi_engine.names import QUPATH_SCRIPT, RESULTS_MARK, SUMMARY_FILE
 from wsi_engine.outputs.pages.index import write_index
 from wsi_engine.outputs.qupath import write_qupath_script
 from wsi_engine.outputs.slides_csv import write_slides_csv
 from wsi_engine.pipeline.folders import SKIPPED
-from wsi_engine.slide.sources import QUPATH_SCRIPT, RESULTS_MARK
-from wsi_engine.summary import SUMMARY_FILE, Summary
+from wsi_engine.summary import Summary
 
 _log = logging.getLogger(__name__)
 _REST = 20

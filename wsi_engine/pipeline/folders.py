@@ -12,9 +12,10 @@ from filelock import FileLock, Timeout
 
 from wsi_engine.errors import UsageError, explain
 from wsi_engine.files import UNREADABLE, remove, size_bytes, write_text
+from wsi_engine.names import OWNER_FILE, RESULTS_MARK, RUN_FILES, SUMMARY_FILE
 from wsi_engine.pipeline.threads import Stopped
-from wsi_engine.slide.sources import OWNER_FILE, RESULTS_MARK, RUN_FILES, Source
-from wsi_engine.summary import SUMMARY_FILE, Summary
+from wsi_engine.slide.sources import Source
+from wsi_engine.summary import Summary
 
 SKIPPED = Path(RESULTS_MARK, "skipped")
 """The summaries of files that are no slides, which would only clutter the output folder."""

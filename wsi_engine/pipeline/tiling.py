@@ -13,6 +13,7 @@ from wsi_engine.arrays import Indices
 from wsi_engine.errors import SlideError
 from wsi_engine.files import remove
 from wsi_engine.grid import Grid
+from wsi_engine.names import STORE_NAME
 from wsi_engine.outputs.tile_store import Manifest, chunk_reader, create_store, finish_store, open_store, write_chunks
 from wsi_engine.pipeline.blocks import Job, Prepared
 from wsi_engine.pipeline.journal import Log
@@ -20,7 +21,6 @@ from wsi_engine.pipeline.plan import Plan, group, make_block
 from wsi_engine.pipeline.stages import Stages
 from wsi_engine.pipeline.store_plan import plan_from_store
 from wsi_engine.slide.mosaic import Losses
-from wsi_engine.slide.sources import STORE_NAME
 
 _Written = tuple[int, list[tuple[int, int, int]], Losses]
 _WRITTEN = TypeAdapter(_Written)

@@ -8,19 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wsi_engine.errors import UsageError
+from wsi_engine.names import OWNER_FILE, RESULTS_MARK, RUN_FILES, STORE_MANIFEST, STORE_NAME, STORE_SURVEY
 from wsi_engine.options import PathLike
 from wsi_engine.slide import dicom
 from wsi_engine.slide.opening import IMAGE_SUFFIXES, SLIDE_SUFFIXES
 
-STORE_NAME = "tiles.ome.zarr"
-STORE_MANIFEST = "manifest.json"
-STORE_SURVEY = "survey.npz"
-OWNER_FILE = ".wsi-engine-slide"
-"""Marks a folder of results, and names the slide that they belong to."""
-RESULTS_MARK = ".wsi-engine"
-"""A folder of this name marks the output folder of a run."""
-QUPATH_SCRIPT = "import-into-qupath.groovy"
-RUN_FILES = ("slides.csv", "index.html", QUPATH_SCRIPT)
 _LIST_SUFFIXES = (".csv", ".tsv")
 _NOT_DICOM = (SLIDE_SUFFIXES | IMAGE_SUFFIXES) - {".dcm"}
 

@@ -8,6 +8,7 @@ import typer
 from wsi_engine.cli.options import with_options
 from wsi_engine.errors import needs_extra
 from wsi_engine.options import Options
+from wsi_engine.text import printable
 
 if TYPE_CHECKING:
     from wsi_training.evaluation.results import Evaluation
@@ -28,7 +29,6 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print the evaluation as one line of JSON.")] = False,
 ) -> None:
     """Measure a model on labelled images: accuracy, sensitivity, ROC and more, with intervals."""
-    from wsi_engine.cli.terminal import printable
     from wsi_engine.model import load_model
     from wsi_training.labels import read_labels
 

@@ -6,10 +6,12 @@ from pathlib import Path
 from urllib.parse import quote
 
 from wsi_engine.files import write_text
+from wsi_engine.names import REPORT_PAGE
 from wsi_engine.outputs import words
 from wsi_engine.outputs.colours import class_colours, to_hex
 from wsi_engine.outputs.pages.rendering import render
 from wsi_engine.summary import Summary
+from wsi_engine.text import encodable
 
 
 def write_index(summaries: Mapping[Path, Summary], path: Path) -> None:
@@ -64,14 +66,14 @@ def _note(summary: Summary) -> str:
 def _row(folder: Path, summary: Summary, name: str, colours: Mapping[str, str]) -> dict[str, object]:
     quality, label = summary.quality, summary.label
     row: dict[str, object] = {
-        "name": words.encodable(name) if os.sep in name else words.slide_name(summary),
+        "name": encodable(name) if os.sep in name else words.slide_name(summary),
         "status": summary.status,
         "outcome": words.outcome(summary),
         "note": _note(summary),
         "model": summary.model.name,
         "scope": summary.scope and (label or summary.scope == "roi") and words.SCOPES[summary.scope],
         "review": summary.needs_review,
-        "folder": "report.html" in summary.files and quote(os.fsencode(folder.name), safe=""),
+        "folder": REPORT_PAGE in summary.files and quote(os.fsencode(folder.name), safe=""),
     }
     if label is not None and quality and summary.probabilities:
         lesion_mm2 = _area_mm2(summary, summary.model.lesion_classes)

@@ -7,13 +7,13 @@ from pathlib import Path, PurePath
 from wsi_engine.analysis import Analysis, CloseUp
 from wsi_engine.files import write_text
 from wsi_engine.fusion import tile_counts, top_class
+from wsi_engine.names import STORE_NAME
 from wsi_engine.outputs import words
 from wsi_engine.outputs.colours import class_colours
 from wsi_engine.outputs.pages.layers import make_layers
 from wsi_engine.outputs.pages.rendering import data_uri, render
 from wsi_engine.outputs.painting import VEIL_OPACITY, scale_bar, tint_opacity, to_jpeg
 from wsi_engine.slide.base import COPY_AGAIN
-from wsi_engine.slide.sources import STORE_NAME
 
 _MAX_LISTED = 200
 

@@ -1,0 +1,27 @@
+"""The names of what a run writes: readers, writers and the search for slides all go by them."""
+
+# In the output folder
+SLIDES_CSV = "slides.csv"
+INDEX_PAGE = "index.html"
+QUPATH_SCRIPT = "import-into-qupath.groovy"
+RUN_FILES = (SLIDES_CSV, INDEX_PAGE, QUPATH_SCRIPT)
+RESULTS_MARK = ".wsi-engine"
+"""A folder of locks and unfinished work, which also marks the output folder as one."""
+
+# In a slide's folder
+OWNER_FILE = ".wsi-engine-slide"
+"""Marks a folder of results, and names the slide that they belong to."""
+SUMMARY_FILE = "summary.json"
+REPORT_PAGE = "report.html"
+OVERLAY = "overlay.jpg"
+THUMBNAIL = "thumbnail.jpg"
+HEATMAP = "heatmap.ome.zarr"
+TILES_CSV = "tiles.csv"
+TILES_GEOJSON = "tiles.geojson"
+REGIONS_GEOJSON = "regions.geojson"
+STORE_NAME = "tiles.ome.zarr"
+
+# In a tile store
+STORE_MANIFEST = "manifest.json"
+STORE_SURVEY = "survey.npz"
+STORE_CHECKSUMS = "checksums.npy"

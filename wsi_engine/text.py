@@ -1,0 +1,11 @@
+"""Making users' text, above all the names of files, safe to show."""
+
+
+def printable(text: str) -> str:
+    """A file's name may hold line breaks or a terminal's control codes; show them, rather than obey them."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def encodable(text: str) -> str:
+    """Spell out the bytes of a file's name that are not Unicode."""
+    return text.encode(errors="backslashreplace").decode()
