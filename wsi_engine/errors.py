@@ -36,6 +36,10 @@ class TransientError(WsiEngineError):
     """The disk, the network or the cluster failed. Trying again may succeed."""
 
 
+class Stopped(BaseException):
+    """The run was interrupted, and this thread is to end its part."""
+
+
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     """Turn a failed import of an optional dependency into the command that installs it."""

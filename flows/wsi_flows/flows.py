@@ -49,9 +49,10 @@ def slide(
     with showing_life(output, str(flow_run.id)), Engine(options) as engine:
         run = SlideRun(engine, source, folder, keep_tiles=keep_tiles)
         summary = run.complete(alone=True)
-        catalogue = Catalogue(output)
-        catalogue.note_change()
-        catalogue.refresh()
+        if stamp is None:  # the watcher keeps the listings of its runs, without reading every summary for each
+            catalogue = Catalogue(output)
+            catalogue.note_change()
+            catalogue.refresh()
         _report(run, summary)
     if summary.is_whole:
         return Result(summary)

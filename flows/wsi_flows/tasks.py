@@ -16,6 +16,7 @@ from wsi_engine.pipeline import publishing, tiling
 from wsi_engine.pipeline.batch import tile_batch
 from wsi_engine.pipeline.blocks import Scored
 from wsi_engine.pipeline.engine import Engine
+from wsi_engine.pipeline.failures import as_ours
 from wsi_engine.pipeline.folders import SlideFolder
 from wsi_engine.pipeline.guarded import process
 from wsi_engine.pipeline.plan import Plan
@@ -53,8 +54,9 @@ class SlideRun:
         self._logged = time.monotonic()
 
     def complete(self, *, alone: bool) -> Summary:
-        """`alone`: no other slide would be lost if this one crashed the process."""
-        summary = process(self.engine, self.source, self.folder, self._log_progress, alone=alone, work=self._work)
+        summary = process(
+            publishing.ANALYSE, self.engine, self.source, self.folder, self._log_progress, alone=alone, do=self._work
+        )
         self.is_hopeless |= summary.status == "incomplete"
         store = Path(summary.output, STORE_NAME)
         if self.keep_tiles and summary.status == "ok" and not store.exists():
@@ -100,7 +102,7 @@ class SlideRun:
 
     def _cause(self, error: Exception) -> SlideError | TransientError:
         path = self.source.path
-        ours = publishing.as_ours(self.source, error)
+        ours = as_ours(self.source, error)
         if self.source.stamp() != self._first.stamp:
             if path.exists():
                 ours = _ChangedError(f"{path}: changed while it was read. Run again once it is copied whole.")

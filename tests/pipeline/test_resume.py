@@ -21,10 +21,9 @@ from wsi_engine.summary import Summary
 FAULTS = """
 import os, signal, threading, time
 from wsi_engine.pipeline import stages
-score, blocks = stages.score, []
+score, survey, blocks = stages.score, stages.survey_slide, []
+stages.survey_slide = lambda reader, *rest: os.abort() if "poison" in reader.info.path.name else survey(reader, *rest)
 def faulty(job, prepared):
-    if job.path.name == "poison.svs":
-        os.abort()
     with open(os.environ["SCORED"], "a") as file:
         print(len(prepared.block.tiles), file=file)
     blocks.append(prepared.block.index)
@@ -44,10 +43,10 @@ def faulty(tmp_path, colour_model):
     (tmp_path / "site/sitecustomize.py").write_text(FAULTS)
     scored = tmp_path / "site/scored"
 
-    def call(*arguments, **variables):
+    def call(*arguments, command="run", **variables):
         scored.write_text("")
         env = os.environ | {"PYTHONPATH": str(tmp_path / "site"), "SCORED": str(scored)} | variables
-        done = wsi_engine("run", *arguments, "--model", colour_model, "-o", tmp_path / "out", env=env)
+        done = wsi_engine(command, *arguments, "--model", colour_model, "-o", tmp_path / "out", env=env)
         assert "Traceback" not in done.stderr
         return done.returncode, sum(map(int, scored.read_text().split()))
 
@@ -76,6 +75,13 @@ def test_a_slide_that_crashes_the_process_fails_alone_on_the_rerun(tmp_path, fau
         assert faulty(*paths)[0] == 1
         assert [row["status"] for row in table(tmp_path / "out")] == ["ok", "failed", "ok"]
     assert "died" in table(tmp_path / "out")[1]["error"]
+
+
+def test_the_same_holds_for_tiling(tmp_path, faulty):
+    paths = [lesion_slide(tmp_path / name) for name in ("a.svs", "poison.svs", "z.svs")]
+    assert faulty(*paths, command="tile")[0] == -signal.SIGABRT
+    assert faulty(*paths, command="tile")[0] == 1
+    assert sorted(path.parents[1].name for path in tmp_path.glob("out/*/tiles.ome.zarr/manifest.json")) == ["a", "z"]
 
 
 @pytest.mark.parametrize("during", ["scoring", "writing"])

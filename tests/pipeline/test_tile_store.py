@@ -89,6 +89,7 @@ def test_tiling_goes_on_where_it_stopped_and_is_not_done_twice(tmp_path, colour_
     with pytest.raises(wsi_engine.WsiEngineError, match="went away"):
         wsi_engine.tile(slide, **options)
     limit = 999
+    run(slide, colour_model, tmp_path / "stores")  # which must leave the unfinished store alone
     for _ in range(2):
         store = wsi_engine.tile(slide, **options)
     assert len(written) == len(set(written))

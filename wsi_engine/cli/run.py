@@ -16,9 +16,9 @@ from wsi_engine.options import Options
 from wsi_engine.tuning import tune_process
 
 if TYPE_CHECKING:
-    from wsi_engine.pipeline.batch import Tiled
     from wsi_engine.pipeline.engine import Engine
     from wsi_engine.pipeline.stages import Progress
+    from wsi_engine.pipeline.storing import Tiled
     from wsi_engine.slide.sources import Source
     from wsi_engine.summary import Status, Summary
 

@@ -1,13 +1,11 @@
 """The script that imports a run into QuPath. It is the same for every run, and finds the results beside itself."""
 
-from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 
 from wsi_engine.files import write_text
 from wsi_engine.names import QUPATH_SCRIPT
-from wsi_engine.summary import Summary
 
 
-def write_qupath_script(_summaries: Mapping[Path, Summary], path: Path) -> None:
+def write_qupath_script(path: Path) -> None:
     write_text(path, files(__package__).joinpath(QUPATH_SCRIPT).read_text(encoding="utf-8"))

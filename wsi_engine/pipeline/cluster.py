@@ -18,10 +18,9 @@ from distributed import Client, Future, KilledWorker, Security
 from distributed.comm.core import connect
 
 from wsi_engine.backends import open_backend
-from wsi_engine.errors import BackendError, TransientError, UsageError, explain
+from wsi_engine.errors import BackendError, Stopped, TransientError, UsageError, explain
 from wsi_engine.pipeline.blocks import Block, Job, Prepared, prepare, score
 from wsi_engine.pipeline.gpu_workers import GPU_SHARE, LOCAL_GPUS, Workers, start_gpu_workers
-from wsi_engine.pipeline.threads import Stopped
 from wsi_engine.tuning import tune_worker
 
 _R = TypeVar("_R")

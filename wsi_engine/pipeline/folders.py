@@ -10,10 +10,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from wsi_engine.errors import UsageError, explain
+from wsi_engine.errors import Stopped, UsageError, explain
 from wsi_engine.files import UNREADABLE, remove, size_bytes, write_text
 from wsi_engine.names import OWNER_FILE, RESULTS_MARK, RUN_FILES, SUMMARY_FILE
-from wsi_engine.pipeline.threads import Stopped
 from wsi_engine.slide.sources import Source
 from wsi_engine.summary import Summary
 
@@ -155,7 +154,7 @@ class SlideFolder:
         if old and not new:
             _move((*old, SUMMARY_FILE), replaced, folder / _PREVIOUS)
         _move([SUMMARY_FILE], self._staged, folder)
-        for spent in (replaced, self._skipped):
+        for spent in (replaced, self._staged, self._skipped):
             remove(spent)
 
 

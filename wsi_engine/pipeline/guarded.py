@@ -1,136 +1,108 @@
-"""One slide from its lock to its summary, so that whatever goes wrong costs no other slide.
+"""One slide from its lock to its outcome, so that whatever goes wrong costs no other slide.
 
 A damaged file can crash a decoder, and the process with it. So a mark is left while a slide is worked on. A rerun that
 finds the mark cannot know whether the slide or a `kill` ended the last run, and gives that slide a process of its own.
 """
 
-import json
-import os
-import pickle
-import subprocess
-import sys
-import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Generic, TypeVar
 
 from wsi_engine.errors import SlideError, UsageError
+from wsi_engine.files import remove
 from wsi_engine.options import Options
+from wsi_engine.pipeline.apart import Count, DiedError, call_apart
 from wsi_engine.pipeline.engine import Engine
 from wsi_engine.pipeline.folders import SlideFolder, retire_parts
-from wsi_engine.pipeline.publishing import publish, publish_failure
 from wsi_engine.pipeline.stages import Progress, Stages
-from wsi_engine.pipeline.threads import Stopped
 from wsi_engine.slide.sources import Source
-from wsi_engine.summary import Summary
 
+_R = TypeVar("_R")
 _MARK = "running"
-_PULSE_S = 0.25
-Work = Callable[[Stages, SlideFolder], Summary]
-"""Takes a slide through its stages and publishes it. A flow brings its own, in which each stage is a task."""
 
 
-def _in_one_go(stages: Stages, folder: SlideFolder) -> Summary:
-    return publish(stages, folder, stages.analyse())
+@dataclass(frozen=True)
+class Errand(Generic[_R]):
+    """What is to be done with a slide: analysing it, or tiling it. Its functions must bear pickling."""
+
+    name: str
+    """Of the folder that holds its unfinished work."""
+    do: Callable[[Stages, SlideFolder], _R]
+    fail: Callable[[Stages, SlideFolder, Exception], _R]
+    finished: Callable[[Stages, SlideFolder], _R | None] | None = None
+    """The outcome of an earlier run, where that can be told without reading the slide."""
 
 
 def process(
+    errand: Errand[_R],
     engine: Engine,
     source: Source,
     folder: SlideFolder,
     progress: Progress,
     *,
     alone: bool = False,
-    work: Work = _in_one_go,
-) -> Summary:
-    """Raises only what ends the whole run: a UsageError, or an interruption."""
+    do: Callable[[Stages, SlideFolder], _R] | None = None,
+) -> _R:
+    """Raises only what ends the whole run: a UsageError, or an interruption.
+
+    `alone`: no other slide would be lost if this one crashed the process. `do` stands in for the errand's own, in this
+    process only: a flow makes each stage a task.
+    """
     try:
-        with folder.locked(engine.stop), Stages(engine, source, folder.work / "journal", progress) as stages:
-            if summary := folder.finished(stages.key):
-                return summary
+        with folder.locked(engine.stop), Stages(engine, source, folder.work / errand.name, progress) as stages:
+            if errand.finished and (outcome := errand.finished(stages, folder)):
+                return outcome
             if alone or not (folder.work / _MARK).exists():
-                return _attempt(stages, folder, work)
-        return _process_apart(engine, source, folder, progress)
+                return _attempt(replace(errand, do=do or errand.do), stages, folder)
+        return _process_apart(errand, engine, source, folder, progress)
     except OSError as error:
-        return publish_failure(Stages(engine, source), folder, error)
+        return errand.fail(Stages(engine, source), folder, error)
 
 
-def _attempt(stages: Stages, folder: SlideFolder, work: Work) -> Summary:
-    mark = folder.work / _MARK
+def _attempt(errand: Errand[_R], stages: Stages, folder: SlideFolder) -> _R:
     try:
-        folder.work.mkdir(parents=True, exist_ok=True)
-        mark.touch()
+        _mark(folder)
         retire_parts(stages.engine.options.output_dir, stages.source)
-        return work(stages, folder)
+        outcome = errand.do(stages, folder)
+        remove(folder.work / errand.name)
+        return outcome
     except UsageError:
         raise
     except Exception as error:  # noqa: BLE001 (a slide fails alone, whatever it raised)
-        return publish_failure(stages, folder, error)
+        return errand.fail(stages, folder, error)
     finally:
-        mark.unlink(missing_ok=True)
+        (folder.work / _MARK).unlink(missing_ok=True)
+        with suppress(OSError):  # it holds unfinished work
+            folder.work.rmdir()
 
 
-def _process_apart(engine: Engine, source: Source, folder: SlideFolder, progress: Progress) -> Summary:
+def _mark(folder: SlideFolder) -> None:
+    folder.work.mkdir(parents=True, exist_ok=True)
+    (folder.work / _MARK).touch()
+
+
+def _process_apart(errand: Errand[_R], engine: Engine, source: Source, folder: SlideFolder, progress: Progress) -> _R:
     scheduler = engine.options.scheduler
     options = replace(
         engine.options, scheduler=scheduler if isinstance(scheduler, str | None) else scheduler.scheduler.address
     )
-    code = f"from wsi_engine import tuning; tuning.tune_process(); from {__name__} import serve; serve()"
-    command = [sys.executable, "-P", "-c", code]
-    # In a session of its own, so that Ctrl-C reaches only us. It ends when its input closes: when we stop, or die.
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as child:
-        assert child.stdin is not None and child.stdout is not None
-        pickle.dump((options, source, folder), child.stdin)
-        child.stdin.flush()
-        for line in child.stdout:
-            if engine.stop.is_set():
-                raise Stopped
-            match json.loads(line):
-                case ["progress", done, total]:
-                    progress(source, done, total)
-                case ["summary", summary]:
-                    return Summary.model_validate(summary)
-                case ["usage", message]:
-                    raise UsageError(message)
-    error = SlideError(
-        f"{source.path}: the process that read it died (exit code {child.returncode}). "
-        "The file is probably damaged, or too large for this machine's memory. Export it again."
-    )
-    with folder.locked(engine.stop):
-        summary = publish_failure(Stages(engine, source), folder, error)
-        folder.work.mkdir(parents=True, exist_ok=True)
-        (folder.work / _MARK).touch()  # so that the next run keeps it apart too
-    return summary
-
-
-def serve() -> None:
-    """The other process: takes its orders on standard input, and reports on standard output."""
-    options: Options
-    options, source, folder = pickle.load(sys.stdin.buffer)
-    channel, reporting = os.dup(1), threading.Lock()
-    os.dup2(2, 1)  # what libraries print must not mix with the reports
-
-    def report(*message: object) -> None:
-        with reporting, suppress(BrokenPipeError), os.fdopen(channel, "w", closefd=False) as file:
-            print(json.dumps(message), file=file)
-
-    def end_with_parent() -> None:
-        os.read(0, 1)
-        os._exit(1)
-
-    def keep_parent_awake() -> None:
-        while True:
-            time.sleep(_PULSE_S)
-            report("alive")
-
-    for duty in (end_with_parent, keep_parent_awake):
-        threading.Thread(target=duty, daemon=True).start()
     try:
-        with Engine(options) as engine:
-            summary = process(
-                engine, source, folder, lambda _, done, total: report("progress", done, total), alone=True
-            )
-        report("summary", summary.model_dump())
-    except UsageError as error:
-        report("usage", str(error))
+        return call_apart(
+            partial(_process_alone, errand, options, source, folder), partial(progress, source), engine.stop
+        )
+    except DiedError as died:
+        error = SlideError(
+            f"{source.path}: the process that read it died (exit code {died}). "
+            "The file is probably damaged, or too large for this machine's memory. Export it again."
+        )
+    with folder.locked(engine.stop):
+        outcome = errand.fail(Stages(engine, source), folder, error)
+        _mark(folder)  # so that the next run keeps it apart too
+    return outcome
+
+
+def _process_alone(errand: Errand[_R], options: Options, source: Source, folder: SlideFolder, count: Count) -> _R:
+    with Engine(options) as engine:
+        return process(errand, engine, source, folder, lambda _, done, total: count(done, total), alone=True)

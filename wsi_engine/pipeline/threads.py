@@ -6,14 +6,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
+from wsi_engine.errors import Stopped
 from wsi_engine.pipeline.blocks import Block, Job, Prepared, prepare
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
-
-
-class Stopped(BaseException):
-    """The run was interrupted, and this thread is to end its part."""
 
 
 class Scheduler(Protocol):

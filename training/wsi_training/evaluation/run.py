@@ -13,9 +13,9 @@ from wsi_engine.analysis import Analysis
 from wsi_engine.errors import UsageError
 from wsi_engine.options import Fusion, Options
 from wsi_engine.outputs.colours import class_colours, to_hex
-from wsi_engine.pipeline.batch import in_lanes as in_lanes
 from wsi_engine.pipeline.engine import Engine
-from wsi_engine.pipeline.publishing import as_ours
+from wsi_engine.pipeline.failures import as_ours
+from wsi_engine.pipeline.lanes import in_lanes
 from wsi_engine.pipeline.stages import Stages
 from wsi_engine.regions import judge_image, judge_slide
 from wsi_engine.slide.sources import Source, find_one
@@ -42,7 +42,7 @@ def evaluate_model(model: str | Path, examples: Sequence[Example], options: Opti
 
         outcomes = []
         with stage("Evaluating") as report:
-            for outcome in in_lanes(engine, list(by_source), work, lambda _: None):
+            for outcome in in_lanes(engine, list(by_source), work):
                 outcomes.append(outcome)
                 report(len(outcomes), len(examples), "")
     return Evaluation(
