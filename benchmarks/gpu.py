@@ -53,8 +53,8 @@ def ours(slide: Path, model_name: str, backend: str) -> Row:
     import wsi_engine
     from wsi_engine.backends import open_backend
     from wsi_engine.backends.batching import batch_for
-    from wsi_engine.backends.reference import drawn_tiles
     from wsi_engine.model import load_model
+    from wsi_engine.model.drawn import drawn_tiles
     from wsi_engine.options import Options
     from wsi_engine.pipeline import batch  # noqa: F401 (imports are not timed, here or in the plain loop)
 

@@ -47,9 +47,12 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise MissingExtraError(
-            f"{purpose} needs {error.name}, which is not installed. "
-            f"In the wsi-engine checkout, run: pip install '.[{extra}]'"
+            f"{purpose} needs {error.name}, which is not installed. {how_to_install(extra)}"
         ) from error
+
+
+def how_to_install(extra: str) -> str:
+    return f"In the wsi-engine checkout, run: pip install '.[{extra}]'"
 
 
 def explain(error: Exception) -> str:

@@ -1,12 +1,10 @@
 """The options of a run, defined once for the command line, the Python API and the flows."""
 
-import inspect
 import math
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 from wsi_engine.errors import UsageError
 
@@ -76,28 +74,3 @@ class Options:
 
 
 PathLike = str | os.PathLike[str]
-_P = ParamSpec("_P")
-_First = TypeVar("_First")
-_Result = TypeVar("_Result")
-
-
-def keywords_of(
-    make: Callable[_P, Options],
-) -> Callable[[Callable[[_First, Options], _Result]], Callable[Concatenate[_First, _P], _Result]]:
-    """Turn `f(first, options)` into `f(first, *, output=..., model=..., ...)`, for type checkers and `help` too."""
-
-    def decorate(function: Callable[[_First, Options], _Result]) -> Callable[Concatenate[_First, _P], _Result]:
-        def wrapper(first: _First, /, *args: _P.args, **keywords: _P.kwargs) -> _Result:
-            return function(first, make(*args, **keywords))
-
-        signature = inspect.signature(function)
-        first = next(iter(signature.parameters.values())).replace(kind=inspect.Parameter.POSITIONAL_ONLY)
-        parameters = [first, *inspect.signature(make).parameters.values()]
-        listing = "".join(f"\n    {option.name}: {option.metadata['help']}" for option in fields(Options))
-        wrapper.__dict__["__signature__"] = signature.replace(parameters=parameters)
-        wrapper.__name__ = wrapper.__qualname__ = function.__name__
-        wrapper.__module__ = function.__module__
-        wrapper.__doc__ = f"{inspect.getdoc(function)}\n\nOptions:{listing}"
-        return wrapper
-
-    return decorate

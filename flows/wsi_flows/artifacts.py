@@ -1,17 +1,17 @@
 """What Prefect's pages show of a result."""
 
-import base64
-import io
 import re
 import string
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
-from PIL import Image
+import numpy as np
 from prefect.artifacts import create_image_artifact, create_markdown_artifact
 
 from wsi_engine.names import OVERLAY
+from wsi_engine.outputs.pages.rendering import data_uri
+from wsi_engine.outputs.painting import fit, to_jpeg
 from wsi_engine.outputs.words import class_name, headline
+from wsi_engine.result import Result
 from wsi_engine.summary import NOTICE, Summary
 from wsi_engine.text import printable
 
@@ -30,11 +30,8 @@ def show_slide(summary: Summary, slide_id: str) -> None:
     rows += [("Finding", finding) for finding in (summary.quality.findings if summary.quality else ())]
     create_markdown_artifact(f"{_table(('Result', headline(summary)), rows)}\n\n{NOTICE}", key=f"result-{slide_id}")
     if OVERLAY in summary.files:
-        with Image.open(Path(summary.output, OVERLAY)) as overlay:
-            overlay.thumbnail((_PICTURE_PX, _PICTURE_PX))
-            overlay.save(picture := io.BytesIO(), "JPEG")
-        address = f"data:image/jpeg;base64,{base64.b64encode(picture.getvalue()).decode()}"
-        create_image_artifact(address, key=f"overlay-{slide_id}")
+        picture = fit(np.asarray(Result(summary).plot()), _PICTURE_PX)
+        create_image_artifact(str(data_uri("jpeg", to_jpeg(picture))), key=f"overlay-{slide_id}")
 
 
 def show_cohort(summaries: Sequence[Summary]) -> None:

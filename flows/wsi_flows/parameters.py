@@ -1,10 +1,8 @@
 """The engine's options as a flow's parameters, and back."""
 
-import inspect
 import os
 from collections.abc import Callable
 from dataclasses import fields
-from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 from urllib.parse import unquote_to_bytes
@@ -13,6 +11,7 @@ from pydantic import Field
 
 from wsi_engine.model import load_model
 from wsi_engine.options import Options, PathLike
+from wsi_engine.signatures import spread_options
 
 _R = TypeVar("_R")
 _URI = "file://"
@@ -23,26 +22,7 @@ def option_parameters(function: Callable[..., _R]) -> Callable[..., _R]:
 
     Prefect replaces a nested parameter whole, so a run that set one option would lose the deployment's others.
     """
-    own = inspect.signature(function)
-    offered = [
-        inspect.Parameter(
-            option.name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=option.default,
-            annotation=Annotated[option.type, Field(description=option.metadata["help"])],
-        )
-        for option in fields(Options)
-    ]
-
-    @wraps(function)
-    def wrapper(*arguments: Any, **given: Any) -> _R:
-        options = Options(**{each.name: given.pop(each.name) for each in offered if each.name in given})
-        return function(*arguments, **given, options=options)
-
-    parameters = [each for each in own.parameters.values() if each.name != "options"] + offered
-    wrapper.__dict__["__signature__"] = own.replace(parameters=parameters)
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return wrapper
+    return spread_options(function, lambda option: Annotated[option.type, Field(description=option.metadata["help"])])
 
 
 def as_parameters(options: Options, *, keep_tiles: bool) -> dict[str, Any]:

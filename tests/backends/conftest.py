@@ -93,7 +93,7 @@ def _make_sensitive(network, card):
     import numpy as np
     import torch
 
-    from wsi_engine.backends.reference import drawn_tiles
+    from wsi_engine.model.drawn import drawn_tiles
 
     with torch.no_grad():
         if isinstance(head := network.head, torch.nn.Linear):

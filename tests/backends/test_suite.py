@@ -13,11 +13,11 @@ from wsi_engine.backends import driver
 from wsi_engine.backends.batching import BatchedBackend
 from wsi_engine.backends.gpu import compile_model, open_torch
 from wsi_engine.backends.onnx_cpu import OnnxBackend
-from wsi_engine.backends.reference import drawn_tiles
 from wsi_engine.backends.trt.library import open_libraries
 from wsi_engine.errors import BackendError
 from wsi_engine.model import bundled_names, load_model
 from wsi_engine.model import session as plain
+from wsi_engine.model.drawn import drawn_tiles
 
 TOLERANCE = {"fp16": 0.01, "fp32": 0.001}
 ON_GPU = [(name, "gpu", precision) for name in ("torch", "tensorrt") for precision in TOLERANCE]

@@ -11,15 +11,16 @@ from pydantic import Field
 
 from wsi_engine.arrays import Indices, Pixels
 from wsi_engine.grid import Axis
-from wsi_training.settings import Settings, Share
+from wsi_engine.records import Share, Strict
+from wsi_engine.stain.spec import EOSIN, HAEMATOXYLIN
 
-_DYES = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
+_DYES = np.array([HAEMATOXYLIN, EOSIN, (0.27, 0.57, 0.78)])
 """Optical densities of haematoxylin, eosin and what is left (Ruifrok and Johnston, 2001)."""
 _DENSITY = -np.log((np.arange(256, dtype=np.float32) + 1) / 256)
 _Zoom = Annotated[float, Field(ge=0.25, le=4)]
 
 
-class Augmentation(Settings):
+class Augmentation(Strict):
     """The `[augment]` table of a recipe. The defaults change nothing but a tile's place and orientation."""
 
     place: Literal["anywhere", "grid", "centre"] = "anywhere"

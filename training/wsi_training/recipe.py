@@ -8,14 +8,14 @@ from pydantic import Field, JsonValue, PositiveFloat, ValidationError, field_val
 
 from wsi_engine.errors import UsageError, explain
 from wsi_engine.model import Card
+from wsi_engine.records import Share, Strict
 from wsi_training.augment import Augmentation
-from wsi_training.settings import Settings, Share
 
 _HERE = Path(__file__).parent
 PRETRAINED, RANDOM = "pretrained", "random"
 
 
-class NetworkRecipe(Settings):
+class NetworkRecipe(Strict):
     name: Literal["multiscale-cnn", "multilevel"] | None = None
     """Left out where `weights` names a model, which brings its own network."""
     backbone: str | None = None
@@ -35,7 +35,7 @@ class NetworkRecipe(Settings):
         return self
 
 
-class Source(Settings):
+class Source(Strict):
     name: str | None = None
     """What the card calls it, beside its figures."""
     labels: str = "."
@@ -50,7 +50,7 @@ class Source(Settings):
     """Makes `labels` the path of one slide, and this the path of its GeoJSON, relative to the recipe."""
 
 
-class Schedule(Settings):
+class Schedule(Strict):
     epochs: int = Field(ge=1)
     tiles_per_epoch: int | None = Field(default=None, ge=2)
     """The default is as many as the images hold: without overlap, or on the grid and in each orientation."""
@@ -69,7 +69,7 @@ class Schedule(Settings):
     seed: int = Field(default=0, ge=0, lt=2**32)
 
 
-class Finish(Settings):
+class Finish(Strict):
     """What is done to the trained network. Changing it needs no new training."""
 
     svm_tiles: int = Field(default=0, ge=0, le=100_000)
@@ -79,7 +79,7 @@ class Finish(Settings):
     half_storage: bool = False
 
 
-class Recipe(Settings):
+class Recipe(Strict):
     card: Card
     network: tuple[NetworkRecipe, ...] = Field(min_length=1, max_length=16)
     """Several are trained one after another, and served as an ensemble."""

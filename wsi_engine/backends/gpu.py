@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar, cast, get_args
 
 from wsi_engine.backends import driver
 from wsi_engine.backends.base import Precision, RefusedError
-from wsi_engine.errors import BackendError, ModelError, UsageError, explain
+from wsi_engine.errors import BackendError, ModelError, UsageError, explain, how_to_install
 from wsi_engine.model import CARD_FILE, Model
 
 if TYPE_CHECKING:
@@ -61,8 +61,7 @@ def open_torch(model: Model, precision: Precision | None = None, *, on_gpu: bool
             device = TorchDevice(model, precision, on_gpu=on_gpu)
         except (ImportError, OSError) as error:
             raise BackendError(
-                f"PyTorch or timm is not installed ({explain(error)}). "
-                "In the wsi-engine checkout, run: pip install '.[gpu]'"
+                f"PyTorch or timm is not installed ({explain(error)}). {how_to_install('gpu')}"
             ) from error
         with ExitStack() as unless_good:
             backend = BatchedBackend("torch", device, len(model.card.classes), on_gpu=on_gpu)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from wsi_engine.cli.run import Inputs
+from wsi_engine.cli.options import Inputs
 from wsi_engine.errors import UsageError, needs_extra
 from wsi_engine.options import Options
 from wsi_engine.text import printable

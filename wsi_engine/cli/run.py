@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from wsi_engine.cli.options import with_options
+from wsi_engine.cli.options import Inputs, with_options
 from wsi_engine.names import INDEX_PAGE
 from wsi_engine.options import Options
 from wsi_engine.tuning import tune_process
@@ -23,10 +23,6 @@ if TYPE_CHECKING:
     from wsi_engine.summary import Status, Summary
 
 _Outcome = TypeVar("_Outcome", "Summary", "Tiled")
-Inputs = Annotated[
-    list[str],
-    typer.Argument(metavar="INPUT", help="Slides, images, tile stores, folders, or CSV lists with a `path` column."),
-]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one line of JSON for each slide.")]
 
 
@@ -34,10 +30,11 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one line of JSON for
 def run(inputs: Inputs, options: Options, as_json: AsJson = False) -> None:
     """Analyse slides: a heatmap, outlined lesions and a label for each. Finished slides are not done again."""
     tune_process()
+    from wsi_engine.cli.describe import describe
     from wsi_engine.pipeline.batch import run_batch
     from wsi_engine.summary import NOTICE
 
-    statuses = _show(run_batch, inputs, options, lambda summary: [summary.to_json()] if as_json else _describe(summary))
+    statuses = _show(run_batch, inputs, options, lambda summary: [summary.to_json()] if as_json else describe(summary))
     if statuses.total() > 1:
         print(f"All of them: {options.output_dir / INDEX_PAGE}", file=sys.stderr)
     if statuses["ok"] or statuses["incomplete"]:
@@ -83,37 +80,3 @@ def _show(
 
 def _exit(statuses: "Counter[Status]") -> None:
     raise typer.Exit(bool(statuses["failed"] or statuses["incomplete"]))
-
-
-def _describe(summary: "Summary") -> list[str]:
-    from wsi_engine.outputs.words import class_name, headline
-
-    if summary.quality is None:
-        return []
-    lines = []
-    if summary.deciding_region and summary.scope != "image":
-        region = summary.regions[0]
-        lines.append(f"Decided by a region of {region.area_mm2:.2f} mm², with confidence {region.confidence:.2f}")
-    if summary.probabilities:
-        lines.append(
-            "Probability: " + ", ".join(f"{class_name(name)} {p:.2f}" for name, p in summary.probabilities.items())
-        )
-    if summary.tiles:
-        lines.append(
-            "Area in mm²: " + ", ".join(f"{class_name(name)} {area:.2f}" for name, area in summary.area_mm2.items())
-        )
-    if slight := sum(
-        not region.counts and region.label in summary.model.carcinoma_classes for region in summary.regions
-    ):
-        lines.append(f"{slight} carcinoma region(s) too small or uncertain to count")
-    lines += [
-        *summary.quality.findings,
-        f"{summary.tiles} tile{'s' * (summary.tiles != 1)} in {summary.seconds['total']:.1f} s: {summary.output}",
-    ]
-    return [f"{_name(summary)}: {headline(summary)}", *(f"  {line}" for line in lines)]
-
-
-def _name(summary: "Summary") -> str:
-    """All stores have one file name, and a DICOM file's tells nothing; their folder of results is named better."""
-    slide = Path(summary.slide)
-    return Path(summary.output).name if slide.suffix.lower() in (".zarr", ".dcm") else slide.name

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, StringConstraints, model_validator
+from pydantic import Field, JsonValue, StringConstraints, model_validator
 
+from wsi_engine.records import Strict
 from wsi_engine.stain import StainSpec
 
 MAX_CLASSES = 1000
@@ -11,25 +12,21 @@ MIN_INT8_AGREEMENT = 0.99
 ClassName = Annotated[str, StringConstraints(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f]+$")]
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class RegionLimits(_Strict):
+class RegionLimits(Strict):
     """What a region must reach to decide a slide's label."""
 
     min_area_mm2: float = Field(default=0.1, ge=0)
     min_confidence: float = Field(default=0.5, ge=0, le=1)
 
 
-class NetworkSpec(_Strict):
+class NetworkSpec(Strict):
     """A network from the closed list in `wsi_engine.model.networks`, so that PyTorch can serve the model."""
 
     name: str
-    arguments: dict[str, JsonValue] = {}
+    arguments: dict[str, JsonValue] = Field(default_factory=dict)
 
 
-class Int8Check(_Strict):
+class Int8Check(Strict):
     """How a model's 8-bit graph compared with the 32-bit one, on tiles that it was not calibrated on."""
 
     tiles: int = Field(ge=1)
@@ -39,7 +36,7 @@ class Int8Check(_Strict):
     """Of any probability."""
 
 
-class Card(_Strict):
+class Card(Strict):
     """The content of a model folder's `card.json`."""
 
     format_version: Literal[1] = 1
@@ -59,7 +56,7 @@ class Card(_Strict):
     int8: Int8Check | None = None
     training_data: str = "not stated"
     licence: str = "not stated"
-    accuracy: dict[str, float] = {}
+    accuracy: dict[str, float] = Field(default_factory=dict)
     """Measured figures; each key says in words what was measured, and on what."""
     known_failures: tuple[str, ...] = ()
 

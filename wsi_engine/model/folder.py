@@ -19,6 +19,8 @@ GRAPH_FILE = "model.onnx"
 """One input, uint8 RGB of shape (batch, height, width, 3); one output, float32 probabilities (batch, classes)."""
 INT8_GRAPH_FILE = "model.int8.onnx"
 """The same graph in 8 bits, which the CPU serves if the card has an `int8` entry."""
+MAX_GRAPH_BYTES = 2_000_000_000
+"""An ONNX file holds 2 GiB at most."""
 BUNDLED = Path(__file__).parent / "bundled"
 _HOW_TO_MAKE = (
     f"A model folder holds {CARD_FILE} and {GRAPH_FILE}; "

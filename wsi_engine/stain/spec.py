@@ -3,9 +3,10 @@
 import math
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat
 
 from wsi_engine.options import StainMethod
+from wsi_engine.records import Strict
 
 
 def _has_length(vector: tuple[float, float, float]) -> tuple[float, float, float]:
@@ -23,11 +24,7 @@ EOSIN: Triple = (0.07, 0.99, 0.11)
 """Ruifrok and Johnston's measurements of the pure dyes."""
 
 
-class Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class Stains(Frozen):
+class Stains(Strict):
     """The two dyes' colours, and how much of each the most stained pixels hold."""
 
     haematoxylin: Absorbance
@@ -35,14 +32,14 @@ class Stains(Frozen):
     strengths: tuple[PositiveFloat, PositiveFloat]
 
 
-class LabStatistics(Frozen):
+class LabStatistics(Strict):
     """Mean and standard deviation of tissue in CIELAB."""
 
     mean: Triple
     deviation: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
 
 
-class StainTargets(Frozen):
+class StainTargets(Strict):
     """The same reference tissue as each method measures it. The defaults are medians over BACH's breast images."""
 
     reinhard: LabStatistics = LabStatistics(mean=(63.7, 23.0, -26.0), deviation=(11.9, 7.9, 9.4))
@@ -51,7 +48,7 @@ class StainTargets(Frozen):
     vahadane: Stains = Stains(haematoxylin=(0.58, 0.76, 0.28), eosin=(0.41, 0.87, 0.29), strengths=(1.90, 1.05))
 
 
-class StainSpec(Frozen):
+class StainSpec(Strict):
     """How a model's tiles are normalised."""
 
     method: StainMethod = "none"

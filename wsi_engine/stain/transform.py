@@ -7,8 +7,9 @@ import numpy as np
 
 from wsi_engine.arrays import Pixels, Rgb
 from wsi_engine.options import StainMethod
+from wsi_engine.records import Strict
 from wsi_engine.stain.sample import Doubles, density, unit
-from wsi_engine.stain.spec import EOSIN, HAEMATOXYLIN, Frozen, Triple
+from wsi_engine.stain.spec import EOSIN, HAEMATOXYLIN, Triple
 
 _STRIP_PIXELS = 16_384
 """Two strips of floats stay in a core's own cache. Whole tiles of them cost more in page faults than in arithmetic."""
@@ -16,7 +17,7 @@ _MAX_DARKENING = 3
 """Under Reinhard no pixel ends more than this many times as far below glass as it began."""
 
 
-class StainFit(Frozen):
+class StainFit(Strict):
     """One slide's normalisation. The default changes nothing."""
 
     method: StainMethod = "none"

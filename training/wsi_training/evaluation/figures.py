@@ -1,6 +1,5 @@
 """The report's pictures, as data URIs. Users' names stay out of them: the page shows those, as plain text."""
 
-import base64
 import io
 from collections.abc import Sequence
 
@@ -15,6 +14,7 @@ from sklearn.manifold import TSNE
 from threadpoolctl import threadpool_limits
 
 from wsi_engine.arrays import Floats, Pixels
+from wsi_engine.outputs.pages.rendering import data_uri
 
 MAX_MAPS = 32
 _MAP_PX = 160
@@ -64,7 +64,7 @@ def picture(image: Pixels, longest_px: int) -> str:
     small.thumbnail((longest_px, longest_px))
     buffer = io.BytesIO()
     small.save(buffer, "JPEG", quality=88)
-    return _data_uri("image/jpeg", buffer)
+    return data_uri("jpeg", buffer.getvalue())
 
 
 def activation_pictures(maps: Floats) -> list[str]:
@@ -94,8 +94,4 @@ def _svg(axes: Axes) -> str:
     figure, buffer = axes.figure, io.BytesIO()
     assert isinstance(figure, Figure)
     figure.savefig(buffer, format="svg", metadata={"Date": None})
-    return _data_uri("image/svg+xml", buffer)
-
-
-def _data_uri(media_type: str, buffer: io.BytesIO) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return data_uri("svg+xml", buffer.getvalue())

@@ -7,12 +7,11 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from wsi_engine.arrays import Floats, Pixels
 from wsi_engine.errors import UsageError, explain
 from wsi_engine.files import write_text
-from wsi_engine.summary import NOTICE
+from wsi_engine.outputs.pages.rendering import render
 from wsi_training.evaluation import figures
 from wsi_training.evaluation.metrics import FEWEST_GROUPS
 from wsi_training.evaluation.results import Evaluation, TaskResult
@@ -83,24 +82,20 @@ def write_report(
     write_text(folder / JSON_FILE, evaluation.to_json(indent=1) + "\n")
     colours = _PARTIAL_COLOURS | evaluation.colours
     mistakes = [image for image in evaluation.images if image.label and image.correct is False]
-    environment = Environment(
-        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    page = environment.get_template("page.html.jinja").render(
-        evaluation=evaluation,
-        colours=colours,
-        sections=[_section(result, colours) for result in evaluation.results],
-        mistakes=sorted(mistakes, key=lambda image: -image.probabilities[str(image.label)]),
-        panels=curves and [_line_panel(curves, title) for title in curves.panels],
-        step_name=curves and curves.step_name,
-        tsne=features and _tsne_panel(features, colours),
-        tile=activations and figures.picture(activations.tile, 300),
-        maps=activations and figures.activation_pictures(activations.maps),
-        fewest_groups=FEWEST_GROUPS,
-        max_listed=_MAX_LISTED,
-        notice=NOTICE,
-    )
-    write_text(folder / PAGE_FILE, page)
+    context = {
+        "evaluation": evaluation,
+        "colours": colours,
+        "sections": [_section(result, colours) for result in evaluation.results],
+        "mistakes": sorted(mistakes, key=lambda image: -image.probabilities[str(image.label)]),
+        "panels": curves and [_line_panel(curves, title) for title in curves.panels],
+        "step_name": curves and curves.step_name,
+        "tsne": features and _tsne_panel(features, colours),
+        "tile": activations and figures.picture(activations.tile, 300),
+        "maps": activations and figures.activation_pictures(activations.maps),
+        "fewest_groups": FEWEST_GROUPS,
+        "max_listed": _MAX_LISTED,
+    }
+    write_text(folder / PAGE_FILE, render("page", context, __package__))
     return folder / PAGE_FILE
 
 

@@ -3,9 +3,10 @@
 import json
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import Field
 
 from wsi_engine.options import Fusion, StainMethod
+from wsi_engine.records import Strict
 from wsi_engine.summary import Status, Text
 
 Level = Literal["image", "tile"]
@@ -13,18 +14,14 @@ Task = Literal["classes", "carcinoma"]
 """The model's own classes, or carcinoma against everything else."""
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class Estimate(_Record):
+class Estimate(Strict):
     value: float | None
     """None where the data leave it undefined, as for the sensitivity of a class with no examples."""
     interval: tuple[float, float] | None = None
     """95%, by resampling whole groups."""
 
 
-class Ranking(_Record):
+class Ranking(Strict):
     """How well one class's probability sets it apart from the rest. Each curve is its x values and its y values."""
 
     roc_auc: Estimate
@@ -33,7 +30,7 @@ class Ranking(_Record):
     precision_recall: tuple[list[float], list[float]]
 
 
-class ClassScores(_Record):
+class ClassScores(Strict):
     count: int
     sensitivity: Estimate
     specificity: Estimate
@@ -41,7 +38,7 @@ class ClassScores(_Record):
     f1: Estimate
 
 
-class Scores(_Record):
+class Scores(Strict):
     """One way of answering, against the truth."""
 
     count: int
@@ -54,7 +51,7 @@ class Scores(_Record):
     """A row for each true class; a column for each answer, and a last one for no answer."""
 
 
-class TaskResult(_Record):
+class TaskResult(Strict):
     level: Level
     task: Task
     scores: Scores
@@ -64,7 +61,7 @@ class TaskResult(_Record):
     rankings: dict[str, Ranking]
 
 
-class ImageResult(_Record):
+class ImageResult(Strict):
     path: Text
     group: Text
     truth: str | None
@@ -73,18 +70,18 @@ class ImageResult(_Record):
     error: Text | None = None
     label: str | None = None
     correct: bool | None
-    votes: dict[Fusion, str] = {}
-    probabilities: dict[str, float] = {}
+    votes: dict[Fusion, str] = Field(default_factory=dict)
+    probabilities: dict[str, float] = Field(default_factory=dict)
     tiles_judged: int = 0
 
 
-class Settings(_Record):
+class Settings(Strict):
     stain: StainMethod
     overlap: float
     fusion: Fusion
 
 
-class Evaluation(_Record):
+class Evaluation(Strict):
     format_version: Literal[1] = 1
     engine_version: str
     model: str

@@ -9,10 +9,10 @@ from typing import Any
 
 from wsi_engine.backends import driver
 from wsi_engine.backends.base import GpuMemoryError
-from wsi_engine.errors import BackendError, explain
+from wsi_engine.errors import BackendError, explain, how_to_install
 
 _log = logging.getLogger(__name__)
-_INSTALL = "In the wsi-engine checkout, run: pip install '.[tensorrt]'"
+_INSTALL = how_to_install("tensorrt")
 _OLDEST = (10, 3)
 _OUT_OF_MEMORY = ("out of memory", "outofmemory", "insufficient memory", "insufficient workspace")
 

@@ -4,10 +4,11 @@ import csv
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, ValidationError
+from pydantic import BeforeValidator, Field, PositiveFloat, ValidationError
 
 from wsi_engine.errors import UsageError
 from wsi_engine.model.card import MAX_CLASSES, ClassName
+from wsi_engine.records import Strict
 
 Triple = tuple[float, float, float]
 Scaling = Literal["imagenet", "0..1", "-1..1", "0..255"]
@@ -47,10 +48,8 @@ Size = Annotated[tuple[_Side, _Side], BeforeValidator(_sides)]
 _Names = Annotated[tuple[ClassName, ...], Field(max_length=MAX_CLASSES), BeforeValidator(_items)]
 
 
-class Facts(BaseModel):
+class Facts(Strict):
     """The fields are named as the flags of `wsi-engine models import`. None stands for not known yet."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     classes: Annotated[_Names, Field(min_length=1)] | None = None
     lesions: _Names | None = None
@@ -65,7 +64,7 @@ class Facts(BaseModel):
     scores: Literal["logits", "probabilities"] | None = None
     graph_output: str | None = None
     architecture: str | None = None
-    architecture_options: dict[str, Any] = {}
+    architecture_options: dict[str, Any] = Field(default_factory=dict)
     name: str | None = None
     licence: str = "not stated"
     training_data: str = "not stated"

@@ -10,12 +10,11 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, version_converter
 
 from wsi_engine.errors import ModelError
+from wsi_engine.model.folder import MAX_GRAPH_BYTES
 from wsi_engine.model.importing.facts import Facts
 from wsi_engine.model.importing.original import Feed, Original
 from wsi_engine.model.session import foreign_errors, open_session, run
 
-MAX_BYTES = 2_000_000_000
-"""An ONNX file holds 2 GiB at most."""
 _OLDEST_RUNNABLE_OPSET = 7
 _PIXEL_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.UINT8)
 _RESHAPING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast")
@@ -54,7 +53,7 @@ def read_graph(path: Path) -> onnx.ModelProto:
     with foreign_errors(f"{path}: cannot be read as ONNX", "Copy it again, with any file of weights beside it."):
         model = onnx.load(path, format="protobuf", load_external_data=False)
         lengths = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
-        if sum(int(entry.value) for entry in lengths if entry.key == "length") > MAX_BYTES:
+        if sum(int(entry.value) for entry in lengths if entry.key == "length") > MAX_GRAPH_BYTES:
             raise ValueError("its weights are over 2 GB, the limit for a model folder")
         onnx.load_external_data_for_model(model, str(path.parent))
         if not model.graph.node:

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsi_engine.arrays import Pixels
-from wsi_engine.backends.reference import drawn_tiles
 from wsi_engine.errors import ModelError, needs_extra
 from wsi_engine.model.card import Card
+from wsi_engine.model.drawn import drawn_tiles
 from wsi_engine.model.folder import GRAPH_FILE, Model, load_model, new_folder, write_card
 from wsi_engine.model.importing.facts import Ask, Facts, complete
 from wsi_engine.model.importing.from_onnx import onnx_original, read_graph, with_graph_facts

@@ -4,18 +4,17 @@ from collections.abc import Sequence
 from typing import Annotated
 
 import torch
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 from torch import Tensor, nn
 
 from wsi_engine.model.card import MAX_CLASSES
+from wsi_engine.records import Strict
 
 Spread = Annotated[float, Field(gt=0)]
 
 
-class Arguments(BaseModel):
+class Arguments(Strict):
     """All that is needed to build a network again, but for its weights. A card holds them."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     classes: int = Field(ge=2, le=MAX_CLASSES)
 

@@ -16,15 +16,14 @@ from onnx import helper, numpy_helper
 from wsi_engine.errors import ModelError, explain
 from wsi_engine.files import atomic
 from wsi_engine.model.card import Card
-from wsi_engine.model.folder import GRAPH_FILE, Model, write_card
+from wsi_engine.model.drawn import drawn_tiles
+from wsi_engine.model.folder import GRAPH_FILE, MAX_GRAPH_BYTES, Model, write_card
 from wsi_engine.model.networks.base import Network
 from wsi_engine.model.networks.loading import UNUSED_WEIGHTS, describe, load_network
 from wsi_engine.model.session import open_session, run
 
 OPSET = 20
 TOLERANCE = 1e-4
-MAX_BYTES = 2_000_000_000
-"""An ONNX file holds 2 GiB at most."""
 
 
 def export_model(network: Network, card: Card, folder: Path, half_storage: bool = False) -> Model:
@@ -35,10 +34,10 @@ def export_model(network: Network, card: Card, folder: Path, half_storage: bool 
     """
     network = copy.deepcopy(network).cpu().float().for_inference().requires_grad_(False)
     halved = _round_to_half(network) if half_storage else set()
-    if sum(value.nbytes for value in network.state_dict().values()) > MAX_BYTES:
+    if sum(value.nbytes for value in network.state_dict().values()) > MAX_GRAPH_BYTES:
         raise ModelError(f"{folder}: the network's weights are over 2 GB, the limit of ONNX. Use a smaller backbone.")
     card = card.model_copy(update={"network": describe(network)})
-    tiles = _test_tiles(card)
+    tiles = torch.from_numpy(np.stack(drawn_tiles(card)[::5]))
     try:
         expected = network(tiles).numpy()
     except (AssertionError, RuntimeError) as error:
@@ -61,15 +60,6 @@ def _write(folder: Path, card: Card, graph: bytes) -> Model:
     with atomic(folder / GRAPH_FILE) as temporary:
         temporary.write_bytes(graph)
     return write_card(folder, card)
-
-
-def _test_tiles(card: Card) -> torch.Tensor:
-    """Three tiles in the colours of tissue, from coarse blotches to fine grain."""
-    generator = torch.Generator().manual_seed(0)
-    size = (card.tile_height_px, card.tile_width_px)
-    coarse = [torch.rand(1, 1, cells, cells, generator=generator) for cells in (4, 24, 96)]
-    density = torch.cat([torch.nn.functional.interpolate(field, size, mode="bilinear") for field in coarse])
-    return (240 * (-density.permute(0, 2, 3, 1) * torch.tensor([0.7, 1.4, 0.5])).exp()).to(torch.uint8).contiguous()
 
 
 def _round_to_half(network: Network) -> set[str]:

@@ -15,9 +15,9 @@ from wsi_engine.summary import NOTICE
 
 
 @cache
-def _environment() -> Environment:
+def _environment(package: str) -> Environment:
     environment = Environment(
-        loader=PackageLoader(__package__, "."),
+        loader=PackageLoader(package, "."),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -41,8 +41,9 @@ def _script_hash(name: str) -> str:
     return base64.b64encode(hashlib.sha256(_asset(name).encode()).digest()).decode()
 
 
-def render(template: str, context: Mapping[str, object]) -> str:
-    return _environment().get_template(f"{template}.html.jinja").render(context)
+def render(template: str, context: Mapping[str, object], package: str = __name__.rpartition(".")[0]) -> str:
+    """`package` is where the template lies."""
+    return _environment(package).get_template(f"{template}.html.jinja").render(context)
 
 
 def data_uri(kind: str, content: bytes) -> Markup:
