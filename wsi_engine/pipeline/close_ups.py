@@ -7,7 +7,7 @@ from wsi_engine.analysis import Analysis, CloseUp
 from wsi_engine.arrays import Floats, Pixels
 from wsi_engine.grid import Box, Frame
 from wsi_engine.pipeline.blocks import Block, Job, cut_tiles, prepare
-from wsi_engine.pipeline.surveying import Map
+from wsi_engine.pipeline.mapping import Map
 from wsi_engine.slide.base import Reader
 from wsi_engine.slide.mosaic import Mosaic
 

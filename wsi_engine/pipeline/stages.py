@@ -81,7 +81,7 @@ class Stages:
             survey = self.journal and self.journal.survey()
             if not survey:
                 survey = survey_slide(reader, engine.card, engine.mpp_of(source), engine.threads.map)
-                if self.journal:
+                if self.journal and not survey.facts.is_one_field:  # which is surveyed as fast as it is saved
                     self.journal.keep_survey(survey)
             return make_plan(source.path, survey, engine.card, engine.roi)
 

@@ -1,5 +1,7 @@
 """A sample of pixels, measured against the glass that they lie on."""
 
+from functools import reduce
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,9 +25,9 @@ def stained_pixels(pixels: Pixels, glass_rgb: Rgb, min_density: float) -> Pixels
     """A seeded draw of the pixels that are neither as pale as glass nor black, as rows of RGB."""
     pixels = pixels.reshape(-1, 3)
     if len(pixels) > MAX_SAMPLE:
-        pixels = pixels[np.random.default_rng(0).integers(len(pixels), size=MAX_SAMPLE)]
+        pixels = pixels.take(np.random.default_rng(0).integers(len(pixels), size=MAX_SAMPLE), axis=0)
     absorbed = np.maximum(density(pixels, glass_rgb), 0)
-    return np.asarray(pixels[(lengths(absorbed) >= min_density) & (pixels.max(axis=1) > _BLACK_LEVEL)])
+    return pixels.compress((lengths(absorbed) >= min_density) & (reduce(np.maximum, pixels.T) > _BLACK_LEVEL), axis=0)
 
 
 def lengths(rows: Doubles) -> Doubles:

@@ -9,6 +9,7 @@ from wsi_engine.cli.options import with_options
 from wsi_engine.errors import needs_extra
 from wsi_engine.options import Options
 from wsi_engine.text import printable
+from wsi_engine.tuning import tune_process
 
 if TYPE_CHECKING:
     from wsi_training.evaluation.results import Evaluation
@@ -29,6 +30,7 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print the evaluation as one line of JSON.")] = False,
 ) -> None:
     """Measure a model on labelled images: accuracy, sensitivity, ROC and more, with intervals."""
+    tune_process()
     from wsi_engine.model import load_model
     from wsi_training.labels import read_labels
 

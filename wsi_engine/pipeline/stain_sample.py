@@ -1,0 +1,43 @@
+"""The pixels that a slide's stain is fitted to."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from wsi_engine.arrays import Mask, Pixels, Rgb
+from wsi_engine.grid import Box, Frame, Grid
+from wsi_engine.pipeline.mapping import Map, batches
+from wsi_engine.slide.base import Reader
+from wsi_engine.slide.mosaic import Losses, Mosaic
+
+_SAMPLE_PX = 64
+_SAMPLES = 64
+_MAX_SAMPLED_PIXELS = 70_000
+
+
+def sample_tissue(reader: Reader, frame: Frame, tissue: Mask, glass_rgb: Rgb, each: Map = map) -> tuple[Pixels, Losses]:
+    """Tissue pixels at the model's scale, as (pixels, 3), from seeded places all over the slide."""
+    grid = Grid.over(frame, (_SAMPLE_PX, _SAMPLE_PX))
+    shares = grid.cell_shares(tissue)
+    # Each place draws its lot whatever the mask is, so that a slightly different mask gives nearly the same sample.
+    lots = np.random.default_rng(0).random(shares.shape, np.float32)
+    places = np.argwhere(shares > 0)
+    places = places[np.sort(np.argsort((lots / np.maximum(shares, 1e-6))[shares > 0], kind="stable")[:_SAMPLES])]
+    to_mask = np.array(tissue.shape) / (frame.bounds.height / frame.step_y, frame.bounds.width / frame.step_x)
+
+    def read(boxes: Sequence[Box]) -> tuple[list[Pixels], Losses]:
+        mosaic, found = Mosaic(reader, glass_rgb), []
+        for box in boxes:
+            rows, columns = (
+                np.minimum((np.arange(start, stop) + 0.5) * scale, size - 1).astype(int)
+                for start, stop, scale, size in zip(box[1::-1], box[:1:-1], to_mask, tissue.shape, strict=True)
+            )
+            on_tissue = tissue[np.ix_(rows, columns)].ravel()
+            found.append(mosaic.read(frame, box).reshape(-1, 3).compress(on_tissue, axis=0))
+        return found, mosaic.losses
+
+    whole = Box(0, 0, frame.width_px, frame.height_px)
+    boxes = [Box(*box).intersect(whole) for box in grid.model_boxes(places).tolist()]
+    results = list(each(read, batches(boxes, _SAMPLES // 4)))
+    pixels = np.concatenate([np.empty((0, 3), np.uint8), *(part for found, _ in results for part in found)])
+    return pixels[:: len(pixels) // _MAX_SAMPLED_PIXELS + 1], Losses.union(losses for _, losses in results)
