@@ -3,14 +3,17 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from itertools import islice
 from typing import TypeVar
 
+from wsi_engine.files import size_bytes
 from wsi_engine.pipeline.engine import Engine
 from wsi_engine.slide.sources import Source
 
 _R = TypeVar("_R")
 _TICK_S = 0.2
+_SMALL_BYTES = 32 << 20
 
 
 def in_lanes(
@@ -20,7 +23,7 @@ def in_lanes(
     tick: Callable[[bool], None] = lambda _: None,
 ) -> Iterator[_R]:
     """Give the outcomes in the order of `sources`. `tick` is told now and then whether a slide has ended."""
-    lanes = min(8, max(2, engine.options.threads // 2))
+    lanes = min(8, max(2, engine.options.threads // 2)) + all(map(_is_small, sources))
     waiting, ordered = iter(sources), deque[Future[_R]]()
     flying: set[Future[_R]] = set()
     with ThreadPoolExecutor(lanes, thread_name_prefix="wsi-slide") as pool:
@@ -40,3 +43,10 @@ def in_lanes(
         except BaseException:
             engine.stop.set()
             raise
+
+
+def _is_small(source: Source) -> bool:
+    """A small image spends half its time outside the network, and takes little memory, so one more is worth a lane."""
+    with suppress(OSError):
+        return not source.is_store and sum(map(size_bytes, source.files())) < _SMALL_BYTES
+    return True
