@@ -45,7 +45,7 @@ def in_8_bits(model: Path, slide: Path) -> Path:
     folder = model.with_name(f"{model.name}-8-bit")
     if not folder.exists():
         from wsi_engine.model import GRAPH_FILE
-        from wsi_engine.model.quantize import write_int8_graph
+        from wsi_engine.model.int8_graph import write_int8_graph
         from wsi_engine.options import Options
         from wsi_engine.pipeline.engine import Engine
         from wsi_engine.pipeline.sampling import draw_places, read_places

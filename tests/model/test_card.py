@@ -34,7 +34,7 @@ def test_severity_is_a_place_in_the_classes():
         ({"tile_width_px": 100_000}, "4096"),
         ({"overlapp": 0.5}, "overlapp"),
         ({"format_version": 2}, "format_version"),
-        ({"int8": {"tiles": 500, "agreement": 0.98, "largest_difference": 0.1}}, "0.99"),
+        ({"int8": {"margin": 0, "rescored": 0, "tiles": 500, "agreement": 0.98, "largest_difference": 0.1}}, "0.99"),
     ],
 )
 def test_a_card_that_would_mislead_a_run_is_refused(changes, message):

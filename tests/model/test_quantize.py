@@ -11,13 +11,16 @@ from typer.testing import CliRunner
 
 from tests.support import results
 from tests.support.synthetic import COLOURS, picture, write_tiff
+from wsi_engine.backends import open_backend
 from wsi_engine.backends.onnx_cpu import OnnxBackend
 from wsi_engine.cli.app import app
 from wsi_engine.errors import ModelError, UsageError
 from wsi_engine.model import load_model
+from wsi_engine.model import quantize as quantizing
 from wsi_engine.model.folder import INT8_GRAPH_FILE
 from wsi_engine.model.importing.importer import import_model
-from wsi_engine.model.quantize import DisagreementError, write_int8_graph
+from wsi_engine.model.int8_graph import write_int8_graph
+from wsi_engine.model.quantize import DisagreementError
 from wsi_engine.model.session import open_session, run
 from wsi_engine.options import Options
 from wsi_engine.pipeline.engine import Engine
@@ -80,6 +83,35 @@ def test_a_run_uses_the_8_bit_graph_and_the_hash_covers_it(tmp_path):
     (rough.folder / INT8_GRAPH_FILE).unlink()
     with pytest.raises(ModelError, match=INT8_GRAPH_FILE):
         load_model(rough.folder)
+
+
+def test_tiles_that_are_too_close_to_call_in_8_bits_are_scored_in_32(tmp_path):
+    exact = write_model(tmp_path / "exact", faint=0.1)
+    shades = np.random.default_rng(0).integers(0, 256, (2000, 1, 1, 3), np.uint8)
+    tiles = list(np.broadcast_to(shades, (2000, 32, 32, 3)).copy())
+    (tmp_path / "rough").mkdir()
+    quantizing.quantize(exact, tiles[:64], tiles[64:], tmp_path / "rough")
+    rough = load_model(tmp_path / "rough")
+    expected, plain, served = (
+        backend.predict(tiles[64:])
+        for backend in (
+            OnnxBackend(exact),
+            OnnxBackend(rough, INT8_GRAPH_FILE),
+            open_backend(rough.reference, rough.sha256, "onnx").backend,
+        )
+    )
+    assert np.mean(plain.argmax(axis=1) == expected.argmax(axis=1)) < 0.99
+    assert np.mean(served.argmax(axis=1) == expected.argmax(axis=1)) == rough.card.int8.agreement > 0.99
+    assert np.mean((served != plain).any(axis=1)) == pytest.approx(rough.card.int8.rescored, abs=0.01)
+
+
+def test_a_model_that_is_unsure_of_most_tiles_would_gain_nothing(tmp_path):
+    exact = write_model(tmp_path / "exact", faint=0.1)
+    middle = np.mean([COLOURS["normal"], COLOURS["invasive"]])
+    shades = np.random.default_rng(0).normal(middle, 2, (300, 1, 1, 3)).astype(np.uint8)
+    tiles = list(np.broadcast_to(shades, (300, 32, 32, 3)).copy())
+    with pytest.raises(DisagreementError, match="scored twice"):
+        quantizing.quantize(exact, tiles[:64], tiles[64:], tmp_path)
 
 
 @pytest.mark.parametrize(

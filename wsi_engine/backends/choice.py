@@ -59,9 +59,10 @@ def _why_no_gpu() -> str | None:
 
 
 def _onnx(model: Model, reason: str) -> Choice:
-    from wsi_engine.backends.onnx_cpu import OnnxBackend
+    from wsi_engine.backends.onnx_cpu import Int8Backend, OnnxBackend
 
-    return Choice(OnnxBackend(model, int8=model.card.int8 is not None), reason)
+    int8 = model.card.int8
+    return Choice(Int8Backend(model, int8.margin) if int8 else OnnxBackend(model), reason)
 
 
 def _tensorrt(model: Model) -> Choice:

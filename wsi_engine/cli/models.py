@@ -12,6 +12,7 @@ from wsi_engine.cli.options import Inputs
 from wsi_engine.errors import UsageError, needs_extra
 from wsi_engine.options import Options
 from wsi_engine.text import printable
+from wsi_engine.tuning import tune_process
 
 if TYPE_CHECKING:
     from wsi_engine.model import Model
@@ -121,6 +122,7 @@ def quantize(
     tiles: Annotated[int, typer.Option(metavar="N", min=200, max=100_000, help="Tiles to compare on.")] = 1000,
 ) -> None:
     """Copy a model with an 8-bit graph for the CPU, if that gives the same class for 99% of these slides' tiles."""
+    tune_process()
     with needs_extra("models", "Quantizing a model"):
         from wsi_engine.model.quantize import CALIBRATION_TILES, MIN_CHECKED_TILES, quantize
     from wsi_engine.model import load_model
@@ -137,9 +139,10 @@ def quantize(
             needed = CALIBRATION_TILES + MIN_CHECKED_TILES
             raise UsageError(f"The slides hold {len(places)} tiles of tissue, and {needed} are needed. Add slides.")
         print(f"Calibrating on {len(calibration)} tiles, and comparing on {len(held_out)} others.", file=sys.stderr)
-        exact, rough = quantize(engine.model, read_places(calibration), read_places(held_out), trial)
+        exact, rough = quantize(engine.model, list(read_places(calibration)), read_places(held_out), trial)
     speed = f"{rough * 1000:.1f} ms a tile on one core of this CPU, against {exact * 1000:.1f} ms in 32 bits"
-    _describe(load_model(output), ("speed", speed))
+    advice = "" if rough < 0.9 * exact else f"No faster here: on such a CPU, keep to {name}."
+    _describe(load_model(output), ("speed", speed), ("", advice))
 
 
 def _as_json(model: "Model") -> str:
@@ -163,7 +166,7 @@ def _describe(model: "Model", *more: tuple[str, str]) -> None:
     card, limits = model.card, model.card.region_limits
     int8 = card.int8 and (
         f"on the CPU; the same class as in 32 bits for {card.int8.agreement:.1%} of {card.int8.tiles} tiles, "
-        f"probabilities within {card.int8.largest_difference:.2g}"
+        f"probabilities within {card.int8.largest_difference:.2g}; {card.int8.rescored:.0%} were scored again in 32"
     )
     figures = [f"{value:.3g}  {what}" for what, value in card.accuracy.items()] or ["not measured"]
     _print_rows(

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, StringConstraints, model_validator
 
-from wsi_engine.records import Strict
+from wsi_engine.records import Share, Strict
 from wsi_engine.stain import StainSpec
 
 MAX_CLASSES = 1000
@@ -27,12 +27,16 @@ class NetworkSpec(Strict):
 
 
 class Int8Check(Strict):
-    """How a model's 8-bit graph compared with the 32-bit one, on tiles that it was not calibrated on."""
+    """How a model's 8-bit graph is served, and how that compared with 32 bits on tiles it was not calibrated on."""
 
+    margin: Share
+    """A tile whose two likeliest classes are closer than this in 8 bits is scored again in 32."""
     tiles: int = Field(ge=1)
+    rescored: Share
+    """The share of them that were."""
     agreement: float = Field(ge=MIN_INT8_AGREEMENT, le=1)
     """The share of them that got the same class."""
-    largest_difference: float = Field(ge=0, le=1)
+    largest_difference: Share
     """Of any probability."""
 
 
