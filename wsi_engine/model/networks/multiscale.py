@@ -9,7 +9,6 @@ from torch.nn import functional
 
 from wsi_engine.model.networks.base import Arguments, Network, channels_first
 
-TILE_PX = 512
 FEATURES = 128
 _STAGES = ((3, 16, 0, 3), (16, 32, 0, 2), (32, 64, 1, 2), (64, 64, 1, 3), (64, 32, 0, 3))
 """The paper's Table 1: channels in, channels out, padding, pooling."""
