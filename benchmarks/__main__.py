@@ -37,7 +37,7 @@ def main() -> None:
     given = parser.parse_args()
     bench = Bench(given.images, given.peers and Peers(*given.peers))
     time_run(bench.slide(SMALL), CNN)  # so that no timing includes compiling bytecode
-    if bench.peers:
+    if bench.peers:  # nor a peer's first start
         bench.peers.race(bench.slide(replace(SMALL, width_px=4000, height_px=3000)), CNN)
     try:
         for name in given.only:

@@ -1,15 +1,14 @@
 """Collecting the rows of the table, and the targets that they decide."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
+from statistics import median
 
-from benchmarks.measure import WORK, Timing, network_seconds_a_tile, time_run
+from benchmarks.measure import WORK, Timing, median_of, network_seconds_a_tile, time_run
 from benchmarks.peers import Peers
 from benchmarks.slides import Layout, build_slide
-
-_limit = cache(network_seconds_a_tile)
 
 
 @dataclass(frozen=True)
@@ -46,17 +45,30 @@ class Bench:
             self.images, WORK / "slides" / f"{'-'.join(map(str, facts))}-{layout.format}{suffix}", layout
         )
 
-    def add(self, name: str, timing: Timing, model: object = None, peer_rate: float | None = None) -> Row:
+    def add(self, name: str, timing: Timing, tile_s: float | None = None, peer_rate: float | None = None) -> Row:
+        """`tile_s` is the network's own time a tile."""
         print(f"{name}: {timing.seconds:.2f} s", file=sys.stderr)
-        self.rows.append(Row(name, timing, model and _limit(model) * timing.tiles, peer_rate))
+        self.rows.append(Row(name, timing, tile_s and tile_s * timing.tiles, peer_rate))
         return self.rows[-1]
+
+    def time(
+        self, name: str, once: Callable[[], Timing], model: object, peer_rate: float | None = None, times: int = 1
+    ) -> Row:
+        """The median run. The machine's speed drifts, so the limit is measured before and after each."""
+        limits = [network_seconds_a_tile(model)]
+
+        def then_the_limit() -> Timing:
+            timing = once()
+            limits.append(network_seconds_a_tile(model))
+            return timing
+
+        timing = median_of(times, then_the_limit)
+        return self.add(name, timing, median(limits), peer_rate)
 
     def run(
         self, name: str, slide: Path, model: object, *flags: object, peer_rate: float | None = None, times: int = 1
     ) -> Row:
-        """With several `times`, the median run."""
-        timings = sorted((time_run(slide, model, *flags) for _ in range(times)), key=lambda each: each.seconds)
-        return self.add(name, timings[times // 2], model, peer_rate)
+        return self.time(name, lambda: time_run(slide, model, *flags), model, peer_rate, times)
 
     def race(self, slide: Path, model: object, what: str, stain: str = "none") -> float | None:
         if not self.peers:

@@ -6,20 +6,34 @@ import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
+from statistics import median
 
 import cv2
 
 from benchmarks import flows
 from benchmarks.bench import Bench
-from benchmarks.measure import ENGINE, OUT, WORK, time_process, time_run, with_summaries
-from benchmarks.networks import in_8_bits, random_model
+from benchmarks.measure import (
+    ENGINE,
+    OUT,
+    WORK,
+    Timing,
+    median_of,
+    network_seconds_a_tile,
+    time_process,
+    time_run,
+    with_summaries,
+)
+from benchmarks.networks import imported_resnet, in_8_bits, random_model
 from benchmarks.slides import Layout
+from wsi_engine.model import load_model
 
 CNN = "multiscale-cnn"
 PLAIN = ("--stain", "none")
 STANDARD = Layout()
 SMALL = Layout(20_000, 16_000, seed=1)
+OTHER = Layout(41_000, 30_000, tile_px=256, distinct=16, seed=6)
 LARGE = Layout(100_000, 80_000, tissue=0.58, seed=2)
+TENTH = replace(LARGE, width_px=33_000, height_px=26_000)
 _RECIPE = """
 card = { name = "timed", tile_width_px = 512, tile_height_px = 512, mpp = 0.42, classes = [
     "normal", "benign", "in_situ", "invasive"], lesion_classes = [], carcinoma_classes = [] }
@@ -32,16 +46,16 @@ fit = { epochs = 1, tiles_per_epoch = 256, batch = 16 }
 def headline(bench: Bench) -> None:
     slide = bench.slide(STANDARD)
     rates = [bench.race(slide, CNN, "no stain step"), bench.race(slide, CNN, "Macenko", "macenko")]
-    plain = bench.run("40x JPEG, no stain step", slide, CNN, *PLAIN, peer_rate=rates[0], times=3)
-    macenko = bench.run("40x JPEG, Macenko", slide, CNN, "--stain", "macenko", peer_rate=rates[1], times=3)
+    plain = bench.run("Standard, no stain step", slide, CNN, *PLAIN, peer_rate=rates[0], times=3)
+    macenko = bench.run("Standard, Macenko", slide, CNN, "--stain", "macenko", peer_rate=rates[1], times=3)
     bench.target("No stain step, over the fastest peer", plain.over_peer, ">=", 6)
     bench.target("Macenko, over the fastest peer that has it", macenko.over_peer, ">=", 9)
     bench.target("Macenko's time over none", macenko.timing.seconds / plain.timing.seconds, "<=", 1.15)
 
 
 def sizes(bench: Bench) -> None:
-    tenth = bench.run("40x JPEG", bench.slide(STANDARD), CNN, *PLAIN)
-    large = bench.run("100,000 x 80,000 px", bench.slide(LARGE), CNN, *PLAIN)
+    tenth = bench.run("A tenth of the next", bench.slide(TENTH), CNN, *PLAIN)
+    large = bench.run("100,000 x 80,000 px", bench.slide(LARGE), CNN, *PLAIN, times=3)
     bench.target("A large slide, over the limit", large.over_limit, "<=", 1.6)
     bench.target(
         "Ten times the tissue: time a tile, over the smaller's", tenth.timing.rate / large.timing.rate, "<=", 1
@@ -70,68 +84,69 @@ def images(bench: Bench) -> None:
     one = bench.run("One image, breast", folder / "0.jpg", "breast", "--mpp", STANDARD.image_mpp, times=3)
     bench.target("A small image, seconds", one.timing.seconds, "<=", 1.5)
     bench.run("400 images, breast", folder, "breast", "--mpp", STANDARD.image_mpp)
-    helps = sorted((time_process(*ENGINE, "--help") for _ in range(5)), key=lambda each: each.seconds)
-    bench.target("--help, seconds", bench.add("--help", helps[2]).timing.seconds, "<=", 0.3)
+    helped = bench.add("--help", median_of(5, lambda: time_process(*ENGINE, "--help")))
+    bench.target("--help, seconds", helped.timing.seconds, "<=", 0.3)
 
 
 def formats(bench: Bench) -> None:
+    at_20x = replace(OTHER, width_px=OTHER.width_px // 2, height_px=OTHER.height_px // 2, mpp=0.5)
     for name, layout in {
-        "40x JPEG": SMALL,
-        "20x JPEG": replace(SMALL, width_px=10_000, height_px=8_000, mpp=0.5),
-        "40x JPEG 2000": replace(SMALL, format="jpeg2000", distinct=4),
-        "40x DICOM": replace(SMALL, format="dicom"),
-        "40x OME-TIFF": replace(SMALL, format="ome-tiff"),
-        "40x, one level": replace(SMALL, downsamples=(1,)),
+        "40x JPEG": OTHER,
+        "20x JPEG": at_20x,
+        "40x JPEG 2000": replace(OTHER, format="jpeg2000"),
+        "20x JPEG 2000": replace(at_20x, format="jpeg2000"),
+        "40x DICOM": replace(OTHER, format="dicom"),
+        "40x OME-TIFF": replace(OTHER, format="ome-tiff"),
+        "40x, one level": replace(OTHER, downsamples=(1,)),
+        "Sparse biopsies, 100,000 x 80,000 px": replace(LARGE, tissue=0.03),
     }.items():
-        bench.run(f"Small {name}", bench.slide(layout), CNN, *PLAIN)
-    bench.run("Sparse biopsies, 100,000 x 80,000 px", bench.slide(replace(LARGE, tissue=0.03)), CNN, *PLAIN)
+        bench.run(name, bench.slide(layout), CNN, *PLAIN)
+        bench.run(f"{name}, breast", bench.slide(layout), "breast")
 
 
 def models(bench: Bench) -> None:
     slide = bench.slide(STANDARD)
-    own, default = (bench.run(f"40x JPEG, {name}", slide, name) for name in (CNN, "breast"))
+    own, default = (bench.run(f"Standard, {name}", slide, name, times=3) for name in (CNN, "breast"))
     bench.target("breast's time over multiscale-cnn's", default.timing.seconds / own.timing.seconds, "<=", 2)
-    bench.run("40x JPEG, CNN+SVM", slide, random_model("svm"))
+    bench.run("Standard, CNN+SVM", slide, random_model("svm"))
     bench.run("Small 40x JPEG, multilevel Xception", bench.slide(SMALL), random_model("xception"))
 
 
 def resnet(bench: Bench) -> None:
-    slide, model = bench.slide(STANDARD), random_model("resnet34")
+    """Needs the images in class folders, and the Hugging Face hub."""
+    slide, model = bench.slide(STANDARD), imported_resnet(bench.images, STANDARD.image_mpp)
+    rounded = in_8_bits(model, bench.images, STANDARD.image_mpp)
     rate = bench.race(slide, model, "ResNet-34")
-    bench.target(
-        "ResNet-34, over the fastest peer",
-        bench.run("40x JPEG, ResNet-34", slide, model, peer_rate=rate).over_peer,
-        ">=",
-        1.6,
-    )
-    small = in_8_bits(model, slide)
-    row = bench.run("40x JPEG, ResNet-34 in 8 bits", slide, small, peer_rate=rate)
-    bench.target("ResNet-34 in 8 bits, over the fastest peer", row.over_peer, ">=", 2.5)
+    exact = bench.run("Standard, ResNet-34", slide, model, peer_rate=rate)
+    rough = bench.add("Standard, ResNet-34 in 8 bits", time_run(slide, rounded), peer_rate=rate)
+    bench.target("ResNet-34, over the fastest peer", exact.over_peer, ">=", 1.6)
+    bench.target("ResNet-34 in 8 bits, over the fastest peer", rough.over_peer, ">=", 2.5)
+    bench.notes.append(f"ResNet-34 in 8 bits: {load_model(rounded).card.int8}")
 
 
 def settings(bench: Bench) -> None:
-    slide = bench.slide(SMALL)
-    base = bench.run("Small 40x JPEG, overlap 0", slide, CNN, *PLAIN)
+    slide = bench.slide(STANDARD)
+    base = bench.run("Standard, overlap 0", slide, CNN, *PLAIN, times=3)
     for overlap in (0.5, 0.75):
-        row = bench.run(f"Small 40x JPEG, overlap {overlap}", slide, CNN, *PLAIN, "--overlap", overlap)
-        extra = (row.timing.seconds - base.timing.seconds) / (row.limit_s - base.limit_s)
+        row = bench.run(f"Standard, overlap {overlap}", slide, CNN, *PLAIN, "--overlap", overlap, times=3)
+        network_s = row.limit_s * (1 - base.timing.tiles / row.timing.tiles)
+        extra = (row.timing.seconds - base.timing.seconds) / network_s
         bench.target(f"Overlap {overlap}: extra time over the network's for the extra tiles", extra, "<=", 1.1)
     for method in ("reinhard", "ruifrok", "macenko", "vahadane"):
-        bench.run(f"Small 40x JPEG, {method}", slide, CNN, "--stain", method)
+        bench.run(f"Standard, {method}", slide, CNN, "--stain", method)
 
 
 def ways_in(bench: Bench) -> None:
-    slide = bench.slide(STANDARD)
-    bench.run("Command line", slide, CNN, *PLAIN)
+    slide, stores = bench.slide(STANDARD), WORK / "stores"
+    bench.run("Standard, command line", slide, CNN, *PLAIN)
     call = f"wsi_engine.run({str(slide)!r}, model={CNN!r}, stain='none', output={str(OUT)!r})"
+    script = f"import wsi_engine; print({call}.summary.to_json())"
+    bench.time("Standard, Python", lambda: with_summaries(time_process(sys.executable, "-c", script)), CNN)
+    shutil.rmtree(stores, ignore_errors=True)
     bench.add(
-        "Python",
-        with_summaries(time_process(sys.executable, "-c", f"import wsi_engine; print({call}.summary.to_json())")),
-        CNN,
+        "Standard, making a tile store", time_process(*ENGINE, "tile", slide, "--model", CNN, *PLAIN, "-o", stores)
     )
-    stores = WORK / "stores"
-    bench.add("Making a tile store", time_process(*ENGINE, "tile", slide, "--model", CNN, *PLAIN, "-o", stores))
-    bench.run("From the tile store", stores, CNN, *PLAIN)
+    bench.run("Standard, from the tile store", stores, CNN, *PLAIN)
     shutil.rmtree(stores)
 
 
@@ -150,8 +165,8 @@ def cluster(bench: Bench) -> None:
                 (local, time_run(slide, CNN, *flags), time.process_time() - cpu_s, two.scheduler.n_tasks - tasks)
             )
     local, remote, cpu_s, tasks = sorted(pairs, key=lambda pair: pair[1].rate / pair[0].rate)[1]
-    bench.add("60,000 x 48,000 px, local threads", local, CNN)
-    bench.add("60,000 x 48,000 px, two one-thread workers", remote, CNN)
+    bench.add("60,000 x 48,000 px, local threads", local, tile_s := network_seconds_a_tile(CNN))
+    bench.add("60,000 x 48,000 px, two one-thread workers", remote, tile_s)
     bench.notes.append(
         f"{tasks} cluster tasks took {cpu_s:.2f} s of the scheduler's CPU, {remote.cpu_s:.2f} s of the client's."
     )
@@ -160,10 +175,9 @@ def cluster(bench: Bench) -> None:
 
 def flow(bench: Bench) -> None:
     with tempfile.TemporaryDirectory() as root:
-        seconds = flows.measure(bench.slide(STANDARD), "breast", 2, Path(root).resolve())
-    bench.notes += [
-        f"40x JPEG, breast; {name.strip()}: {max(values):.1f} s at most." for name, values in seconds.items()
-    ]
+        seconds = flows.measure(bench.slide(STANDARD), "breast", 3, Path(root).resolve())
+    for name, values in seconds.items():
+        bench.add(f"Standard, breast, Prefect: {name.strip()}", Timing(median(values), 0, 0, ""))
     bench.target("Seconds from settling to a running flow", max(seconds[flows.LATENCY]), "<=", flows.TARGET_S)
 
 
@@ -178,7 +192,7 @@ def training(bench: Bench) -> None:
             shutil.copyfile(image, few / folder.name / image.name)
     flags = ("--mpp", STANDARD.image_mpp, "-o", OUT)
     short, long = (time_process(*ENGINE, "train", recipe, "--data", few, *flags, "--epochs", n) for n in (1, 5))
-    bench.notes.append(f"Training the multi-scale CNN: {4 * 256 / (long.seconds - short.seconds):.0f} tiles a second.")
+    bench.add("Training the multi-scale CNN", replace(long, seconds=long.seconds - short.seconds, tiles=4 * 256))
     count = len(list(bench.images.rglob("*.jpg")))
     bench.add(f"evaluate, {count} images, breast", time_process(*ENGINE, "evaluate", "breast", bench.images, *flags))
 

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -67,17 +68,20 @@ def time_run(slide: Path, model: object, *flags: object, fresh: bool = True) -> 
     return with_summaries(time_process(*command, fresh=fresh))
 
 
-def network_seconds_a_tile(model_name: object, seconds: float = 1.5) -> float:
-    """With every core scoring tiles that lie ready in memory."""
-    import numpy as np
+def median_of(times: int, once: Callable[[], Timing]) -> Timing:
+    return sorted((once() for _ in range(times)), key=lambda each: each.seconds)[times // 2]
 
+
+def network_seconds_a_tile(model_name: object, seconds: float = 1) -> float:
+    """With every core scoring tiles that lie ready in memory."""
     from wsi_engine.backends import open_backend
     from wsi_engine.model import load_model
+    from wsi_engine.model.drawn import drawn_tiles
     from wsi_engine.options import Options
 
     model, threads = load_model(str(model_name)), Options().threads
     backend = open_backend(model.reference, model.sha256, "onnx").backend
-    tile = np.random.default_rng(0).integers(0, 256, (model.card.tile_height_px, model.card.tile_width_px, 3), np.uint8)
+    tile = drawn_tiles(model.card)[0]
 
     def rate(_: int) -> float:
         backend.predict([tile] * 2)

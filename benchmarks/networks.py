@@ -1,18 +1,18 @@
-"""Models to time that are not bundled. Their weights are random, which changes nothing of their speed."""
+"""Models to time that are not bundled."""
 
-import shutil
 import tomllib
 import warnings
 from pathlib import Path
 
-from benchmarks.measure import WORK
+from benchmarks.measure import ENGINE, WORK, time_process
 
 RECIPES = Path(__file__).parents[1] / "training" / "recipes"
 SUPPORT_VECTORS = 5000
+RESNET_MPP = 0.96
 
 
 def random_model(name: str) -> Path:
-    """`svm`, `xception` or `resnet34`."""
+    """`svm` or `xception`, with random weights, which change nothing of their speed."""
     folder = WORK / "models" / name
     if folder.exists():
         return folder
@@ -30,7 +30,6 @@ def random_model(name: str) -> Path:
             {"architecture": "legacy_xception", **hameed["network"]["arguments"]},
             [hameed["card"][key] for key in ("tile_width_px", "tile_height_px", "mpp")],
         ),
-        "resnet34": ("timm", {"architecture": "resnet34"}, (224, 224, 0.96)),
     }[name]
     torch.manual_seed(0)
     bundled = load_model("multiscale-cnn").card
@@ -40,20 +39,48 @@ def random_model(name: str) -> Path:
     return folder
 
 
-def in_8_bits(model: Path, slide: Path) -> Path:
-    """The graph that `models quantize` would serve. That command refuses random weights, which give one class only."""
+def imported_resnet(images: Path, image_mpp: float) -> Path:
+    """ImageNet's ResNet-34 from the hub, with a last layer fitted to the class folders, through `models import`.
+
+    Its weights must be real: how many tiles 8 bits leave in doubt decides their speed.
+    """
+    folder = WORK / "models" / "resnet34-fitted"
+    if folder.exists():
+        return folder
+    import cv2
+    import numpy as np
+    import timm
+    import torch
+    from sklearn.linear_model import LogisticRegression
+
+    paths, zoom = sorted(images.glob("*/*.jpg"))[::2], image_mpp / RESNET_MPP
+    classes = sorted({path.parent.name for path in paths})
+    network = timm.create_model("resnet34.tv_in1k", pretrained=True, num_classes=0).eval()
+    mean, std = (torch.tensor(network.pretrained_cfg[key]) * 255 for key in ("mean", "std"))
+
+    def features(path: Path) -> np.ndarray:
+        image = cv2.resize(cv2.imread(path, cv2.IMREAD_COLOR_RGB), None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
+        ends = (slice(224), slice(-224, None))
+        corners = torch.from_numpy(np.stack([image[rows, columns] for rows in ends for columns in ends]))
+        return network(((corners - mean) / std).permute(0, 3, 1, 2)).numpy()
+
+    with torch.no_grad():
+        rows = np.concatenate([features(path) for path in paths])
+    head = LogisticRegression(max_iter=2000).fit(rows, np.repeat([path.parent.name for path in paths], 4))
+    last = {"fc.weight": torch.tensor(head.coef_).float(), "fc.bias": torch.tensor(head.intercept_).float()}
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    torch.save(network.state_dict() | last, weights := folder.with_suffix(".pt"))
+    facts = ("--architecture", "resnet34", "--mpp", RESNET_MPP, "--tile", 224, "--scaling", "imagenet")
+    names = ("--classes", ",".join(classes), "--lesions", classes[-1], "--carcinoma", "none")
+    time_process(*ENGINE, "models", "import", weights, "-o", folder, *facts, *names)
+    return folder
+
+
+def in_8_bits(model: Path, images: Path, image_mpp: float) -> Path:
+    """Through `models quantize`, so only if it passes the check."""
     folder = model.with_name(f"{model.name}-8-bit")
     if not folder.exists():
-        from wsi_engine.model import GRAPH_FILE
-        from wsi_engine.model.int8_graph import write_int8_graph
-        from wsi_engine.options import Options
-        from wsi_engine.pipeline.engine import Engine
-        from wsi_engine.pipeline.sampling import draw_places, read_places
-        from wsi_engine.slide.sources import find_sources
-
-        with Engine(Options(model=model)) as engine:
-            tiles = list(read_places(draw_places(engine, find_sources([slide]), 16)))
-        write_int8_graph(model / GRAPH_FILE, tiles, shutil.copytree(model, folder) / GRAPH_FILE)
+        time_process(*ENGINE, "models", "quantize", model, *images.glob("*/"), "--mpp", image_mpp, "-o", folder)
     return folder
 
 
