@@ -1,8 +1,10 @@
 """Collecting the rows of the table, and the targets that they decide."""
 
 import sys
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from statistics import median
 
@@ -38,12 +40,15 @@ class Bench:
     """What is measured, its value, `>=` or `<=`, and its bound."""
     notes: list[str] = field(default_factory=list)
 
+    @cached_property
+    def work(self) -> Path:
+        """For what is made from the images, and kept for the next run."""
+        return WORK / f"inputs-{_short_hash(self.images.resolve())}"
+
     def slide(self, layout: Layout) -> Path:
         suffix = {"ome-tiff": ".ome.tif", "dicom": ""}.get(layout.format, ".svs")
-        facts = (layout.width_px, layout.height_px, layout.mpp, layout.tissue, len(layout.downsamples), layout.seed)
-        return build_slide(
-            self.images, WORK / "slides" / f"{'-'.join(map(str, facts))}-{layout.format}{suffix}", layout
-        )
+        name = f"{layout.width_px}-{layout.format}-{_short_hash(layout)}{suffix}"
+        return build_slide(self.images, self.work / name, layout)
 
     def add(self, name: str, timing: Timing, tile_s: float | None = None, peer_rate: float | None = None) -> Row:
         """`tile_s` is the network's own time a tile."""
@@ -79,3 +84,7 @@ class Bench:
     def target(self, what: str, value: float | None, sign: str, bound: float) -> None:
         if value is not None:
             self.targets.append((what, value, sign, bound))
+
+
+def _short_hash(facts: object) -> str:
+    return f"{zlib.crc32(ascii(facts).encode()):08x}"

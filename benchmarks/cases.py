@@ -24,7 +24,7 @@ from benchmarks.measure import (
     with_summaries,
 )
 from benchmarks.networks import imported_resnet, in_8_bits, random_model
-from benchmarks.slides import Layout
+from benchmarks.slides import Layout, images_of
 from wsi_engine.model import load_model
 
 CNN = "multiscale-cnn"
@@ -54,11 +54,14 @@ def headline(bench: Bench) -> None:
 
 
 def sizes(bench: Bench) -> None:
-    tenth = bench.run("A tenth of the next", bench.slide(TENTH), CNN, *PLAIN)
+    tenth = bench.run("A tenth of the next", bench.slide(TENTH), CNN, *PLAIN, times=3)
     large = bench.run("100,000 x 80,000 px", bench.slide(LARGE), CNN, *PLAIN, times=3)
     bench.target("A large slide, over the limit", large.over_limit, "<=", 1.6)
     bench.target(
-        "Ten times the tissue: time a tile, over the smaller's", tenth.timing.rate / large.timing.rate, "<=", 1
+        f"{large.timing.tiles / tenth.timing.tiles:.1f} times the tissue: times the time",
+        large.timing.seconds / tenth.timing.seconds,
+        "<=",
+        10,
     )
     bench.target("Ten times the tissue: MiB", large.timing.peak_mib, "<=", 1024)
     flat = Layout(100_000, 100_000, 0.5, tissue=0.02, downsamples=(1,), seed=3)
@@ -74,7 +77,7 @@ def sizes(bench: Bench) -> None:
 
 
 def images(bench: Bench) -> None:
-    folder, paths = WORK / "images", sorted(bench.images.rglob("*.jpg"))
+    folder, paths = bench.work / "images", sorted(bench.images.rglob("*.jpg"))
     if not folder.exists():
         folder.mkdir(parents=True)
         for index in range(400):
@@ -106,16 +109,23 @@ def formats(bench: Bench) -> None:
 
 def models(bench: Bench) -> None:
     slide = bench.slide(STANDARD)
-    own, default = (bench.run(f"Standard, {name}", slide, name, times=3) for name in (CNN, "breast"))
+    own, default = (bench.run(f"Standard, {name}, its own stain", slide, name, times=3) for name in (CNN, "breast"))
     bench.target("breast's time over multiscale-cnn's", default.timing.seconds / own.timing.seconds, "<=", 2)
     bench.run("Standard, CNN+SVM", slide, random_model("svm"))
     bench.run("Small 40x JPEG, multilevel Xception", bench.slide(SMALL), random_model("xception"))
 
 
 def resnet(bench: Bench) -> None:
-    """Needs the images in class folders, and the Hugging Face hub."""
-    slide, model = bench.slide(STANDARD), imported_resnet(bench.images, STANDARD.image_mpp)
-    rounded = in_8_bits(model, bench.images, STANDARD.image_mpp)
+    """Needs class folders and the Hugging Face hub. The fit, the 8-bit check and the slide share no image."""
+    slide, image_mpp = bench.slide(STANDARD), STANDARD.image_mpp
+    shown = set(images_of(bench.images, STANDARD))
+    others = [path for path in sorted(bench.images.glob("*/*.jpg")) if path not in shown]
+    with tempfile.TemporaryDirectory() as folder:
+        model = imported_resnet(others[::2], image_mpp, Path(folder, "exact"))
+        _race_resnet(bench, slide, model, in_8_bits(model, others[1::2], image_mpp, Path(folder, "rounded")))
+
+
+def _race_resnet(bench: Bench, slide: Path, model: Path, rounded: Path) -> None:
     rate = bench.race(slide, model, "ResNet-34")
     exact = bench.run("Standard, ResNet-34", slide, model, peer_rate=rate)
     rough = bench.add("Standard, ResNet-34 in 8 bits", time_run(slide, rounded), peer_rate=rate)
@@ -165,8 +175,8 @@ def cluster(bench: Bench) -> None:
                 (local, time_run(slide, CNN, *flags), time.process_time() - cpu_s, two.scheduler.n_tasks - tasks)
             )
     local, remote, cpu_s, tasks = sorted(pairs, key=lambda pair: pair[1].rate / pair[0].rate)[1]
-    bench.add("60,000 x 48,000 px, local threads", local, tile_s := network_seconds_a_tile(CNN))
-    bench.add("60,000 x 48,000 px, two one-thread workers", remote, tile_s)
+    bench.add("60,000 x 48,000 px, local threads", local, tile_s := network_seconds_a_tile(CNN, threads=2))
+    bench.add("60,000 x 48,000 px, two one-thread workers", replace(remote, peak_mib=0), tile_s)
     bench.notes.append(
         f"{tasks} cluster tasks took {cpu_s:.2f} s of the scheduler's CPU, {remote.cpu_s:.2f} s of the client's."
     )
@@ -185,7 +195,7 @@ def training(bench: Bench) -> None:
     """Needs the images in class folders."""
     recipe = WORK / "recipe.toml"
     recipe.write_text(_RECIPE)
-    few = WORK / "few"
+    few = bench.work / "few"
     for folder in (path for path in bench.images.iterdir() if path.is_dir()):
         (few / folder.name).mkdir(parents=True, exist_ok=True)
         for image in sorted(folder.iterdir())[:2]:

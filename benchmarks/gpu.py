@@ -10,10 +10,11 @@ import multiprocessing
 import os
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.measure import calls_a_second
 from wsi_engine.errors import UsageError
 from wsi_engine.tuning import tune_process
 
@@ -31,22 +32,6 @@ class Row:
     network_tiles_per_s: float
 
 
-def _network_rate(score, count: int, callers: int) -> float:
-    """`score` answers for `count` tiles in memory."""
-    score()
-    started = time.perf_counter()
-
-    def keep_scoring(_: int) -> int:
-        calls = 0
-        while not calls or time.perf_counter() < started + _NETWORK_S:
-            score()
-            calls += 1
-        return calls
-
-    with ThreadPoolExecutor(callers) as pool:
-        return count * sum(pool.map(keep_scoring, range(callers))) / (time.perf_counter() - started)
-
-
 def ours(slide: Path, model_name: str, backend: str) -> Row:
     """The slide's time is a whole run: tissue, stain fit, scoring, regions and every output file."""
     tune_process()
@@ -62,7 +47,9 @@ def ours(slide: Path, model_name: str, backend: str) -> Row:
     choice = open_backend(model.reference, model.sha256, backend)
     on_gpu = choice.backend.on_gpu
     tiles = drawn_tiles(model.card)[:1] * (batch_for(model.card) if on_gpu else 4)
-    network = _network_rate(lambda: choice.backend.predict(tiles), len(tiles), 4 if on_gpu else Options().threads)
+    network = len(tiles) * calls_a_second(
+        lambda: choice.backend.predict(tiles), 4 if on_gpu else Options().threads, _NETWORK_S
+    )
     with tempfile.TemporaryDirectory() as output:
         started = time.perf_counter()
         summary = wsi_engine.run(slide, model=model_name, backend=backend, output=output).summary
@@ -86,7 +73,7 @@ def plain(slide: Path, model_name: str, _: str) -> Row:
     network, (width, height) = load_network(engine.model).to(device), plan.chunk_px
     pixels = torch.randint(256, (BATCH, height, width, 3), dtype=torch.uint8, pin_memory=device == "cuda")
     batches = [pixels] * (8 if device == "cuda" else 1)
-    rate = _network_rate(lambda: score(network, batches, device), BATCH * len(batches), 1)
+    rate = BATCH * len(batches) * calls_a_second(lambda: score(network, batches, device), 1, _NETWORK_S)
     tiles = Tiles(str(slide), plan.grid.slide_boxes(plan.tiles).tolist(), (width, height))
     multiprocessing.set_start_method(None, force=True)  # the platform's own, not the one that this process came by
     started = time.perf_counter()

@@ -72,23 +72,28 @@ def median_of(times: int, once: Callable[[], Timing]) -> Timing:
     return sorted((once() for _ in range(times)), key=lambda each: each.seconds)[times // 2]
 
 
-def network_seconds_a_tile(model_name: object, seconds: float = 1) -> float:
-    """With every core scoring tiles that lie ready in memory."""
+def calls_a_second(call: Callable[[], object], threads: int, seconds: float) -> float:
+    """Of these threads together, each calling again and again once it is warm."""
+
+    def rate(_: int) -> float:
+        call()
+        started, count = time.perf_counter(), 0
+        while (elapsed := time.perf_counter() - started) < seconds:
+            call()
+            count += 1
+        return count / elapsed
+
+    with ThreadPoolExecutor(threads) as pool:
+        return sum(pool.map(rate, range(threads)))
+
+
+def network_seconds_a_tile(model_name: object, threads: int | None = None) -> float:
+    """With every core, or so many threads, scoring a tile that lies ready in memory."""
     from wsi_engine.backends import open_backend
     from wsi_engine.model import load_model
     from wsi_engine.model.drawn import drawn_tiles
     from wsi_engine.options import Options
 
-    model, threads = load_model(str(model_name)), Options().threads
-    backend = open_backend(model.reference, model.sha256, "onnx").backend
-    tile = drawn_tiles(model.card)[0]
-
-    def rate(_: int) -> float:
-        backend.predict([tile] * 2)
-        started, count = time.perf_counter(), 0
-        while (elapsed := time.perf_counter() - started) < seconds:
-            count += len(backend.predict([tile]))
-        return count / elapsed
-
-    with ThreadPoolExecutor(threads) as pool:
-        return 1 / sum(pool.map(rate, range(threads)))
+    model = load_model(str(model_name))
+    backend, tiles = open_backend(model.reference, model.sha256, "onnx").backend, drawn_tiles(model.card)[:1]
+    return 1 / calls_a_second(lambda: backend.predict(tiles), Options(workers=threads).threads, seconds=1)

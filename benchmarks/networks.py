@@ -39,21 +39,18 @@ def random_model(name: str) -> Path:
     return folder
 
 
-def imported_resnet(images: Path, image_mpp: float) -> Path:
-    """ImageNet's ResNet-34 from the hub, with a last layer fitted to the class folders, through `models import`.
+def imported_resnet(paths: list[Path], image_mpp: float, folder: Path) -> Path:
+    """ImageNet's ResNet-34 from the hub, with a last layer fitted to images in class folders, through `models import`.
 
     Its weights must be real: how many tiles 8 bits leave in doubt decides their speed.
     """
-    folder = WORK / "models" / "resnet34-fitted"
-    if folder.exists():
-        return folder
     import cv2
     import numpy as np
     import timm
     import torch
     from sklearn.linear_model import LogisticRegression
 
-    paths, zoom = sorted(images.glob("*/*.jpg"))[::2], image_mpp / RESNET_MPP
+    zoom = image_mpp / RESNET_MPP
     classes = sorted({path.parent.name for path in paths})
     network = timm.create_model("resnet34.tv_in1k", pretrained=True, num_classes=0).eval()
     mean, std = (torch.tensor(network.pretrained_cfg[key]) * 255 for key in ("mean", "std"))
@@ -68,7 +65,6 @@ def imported_resnet(images: Path, image_mpp: float) -> Path:
         rows = np.concatenate([features(path) for path in paths])
     head = LogisticRegression(max_iter=2000).fit(rows, np.repeat([path.parent.name for path in paths], 4))
     last = {"fc.weight": torch.tensor(head.coef_).float(), "fc.bias": torch.tensor(head.intercept_).float()}
-    folder.parent.mkdir(parents=True, exist_ok=True)
     torch.save(network.state_dict() | last, weights := folder.with_suffix(".pt"))
     facts = ("--architecture", "resnet34", "--mpp", RESNET_MPP, "--tile", 224, "--scaling", "imagenet")
     names = ("--classes", ",".join(classes), "--lesions", classes[-1], "--carcinoma", "none")
@@ -76,11 +72,9 @@ def imported_resnet(images: Path, image_mpp: float) -> Path:
     return folder
 
 
-def in_8_bits(model: Path, images: Path, image_mpp: float) -> Path:
+def in_8_bits(model: Path, paths: list[Path], image_mpp: float, folder: Path) -> Path:
     """Through `models quantize`, so only if it passes the check."""
-    folder = model.with_name(f"{model.name}-8-bit")
-    if not folder.exists():
-        time_process(*ENGINE, "models", "quantize", model, *images.glob("*/"), "--mpp", image_mpp, "-o", folder)
+    time_process(*ENGINE, "models", "quantize", model, *paths, "--mpp", image_mpp, "-o", folder)
     return folder
 
 

@@ -38,15 +38,21 @@ class Layout:
     seed: int = 0
 
 
+def images_of(images: Path, layout: Layout, rng: np.random.Generator | None = None) -> list[Path]:
+    """Those that a slide of this layout shows."""
+    paths = sorted(path for path in images.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg", ".png", ".tif"))
+    if not paths:
+        raise SystemExit(f"{images}: holds no images.")
+    order = (rng or np.random.default_rng(layout.seed)).permutation(len(paths))
+    return [paths[index] for index in order[: layout.distinct]]
+
+
 class _Fields:
     """The slide as a lattice of places, each holding one image or glass."""
 
     def __init__(self, images: Path, layout: Layout) -> None:
         rng = np.random.default_rng(layout.seed)
-        paths = sorted(path for path in images.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg", ".png", ".tif"))
-        if not paths:
-            raise SystemExit(f"{images}: holds no images.")
-        self.paths = [paths[index] for index in rng.permutation(len(paths))[: layout.distinct]]
+        self.paths = images_of(images, layout, rng)
         self.layout = layout
         height, width = cv2.imread(str(self.paths[0])).shape[:2]
         self.zoom = layout.image_mpp / layout.mpp

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from wsi_engine.errors import SlideError
@@ -19,7 +20,7 @@ __all__ = ["Result", "load", "run", "run_many", "tile"]
 def run(slide: PathLike, options: Options) -> Result:
     """Analyse one slide, image or tile store, and write its results.
 
-    Raises SlideError if it cannot be read. A slide that was read only in part gives a result without a label.
+    Raises SlideError if it fails, for whatever cause. One that was read only in part gives a result without a label.
     """
     source = find_one(slide)
     with Engine(options) as engine:
@@ -41,7 +42,8 @@ def run_many(inputs: PathLike | Iterable[PathLike], options: Options) -> list[Re
 def tile(slide: PathLike, options: Options) -> Path:
     """Prepare one slide's pixels into a tile store that `run` takes in its place, and give the store's path."""
     source = find_one(slide)
-    with Engine(options) as engine:
+    # These two change no pixel, so they must not have a store made again.
+    with Engine(replace(options, fusion=Options.fusion, backend=Options.backend)) as engine:
         (tiled,) = tile_batch(engine, [source])
     if tiled.store is None:
         raise SlideError(tiled.error)

@@ -23,16 +23,18 @@ def spread_options(
         for option in fields(Options)
         if option.name not in without
     ]
-
-    @wraps(function)
-    def wrapper(*arguments: Any, **given: Any) -> _R:
-        options = Options(**{each.name: given.pop(each.name) for each in offered if each.name in given})
-        return function(*arguments, **given, options=options)
-
     signature = inspect.signature(function)
     own, at = list(signature.parameters.values()), list(signature.parameters).index("options")
     parameters = [*own[:at], *offered, *(each.replace(kind=_BY_NAME) for each in own[at + 1 :])]
-    wrapper.__dict__["__signature__"] = signature.replace(parameters=parameters)
+    published = signature.replace(parameters=parameters)
+
+    @wraps(function)
+    def wrapper(*arguments: Any, **given: Any) -> _R:
+        published.bind(*arguments, **given)  # so that a wrong call is told in the terms that the caller sees
+        options = Options(**{each.name: given.pop(each.name) for each in offered if each.name in given})
+        return function(*arguments, **given, options=options)
+
+    wrapper.__dict__["__signature__"] = published
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapper
 

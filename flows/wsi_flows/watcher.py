@@ -68,6 +68,7 @@ class Watcher:
         self._arrivals = Arrivals(folder, self._output)
         self._ledger = Ledger(self._output)
         self._catalogue = Catalogue(self._output)
+        self._catalogue.note_change()  # runs may have ended while no watcher was there to list them
         self._scans: dict[Path, _Scan] = {}
         self._trouble: str | None = None
         self.listing_s = 0.0
@@ -139,7 +140,7 @@ class Watcher:
     def _conclude(self, scan: _Scan, outcome: Outcome) -> None:
         path, failures = scan.arrival.source.path, scan.entry.failures + 1
         again = "Touch the file to have it handed over again."
-        self._catalogue.note_change()  # the run may have died before it wrote the listings
+        self._catalogue.note_change()
         summary = scan.folder.finished(scan.entry.key)
         if outcome.kind == "concluded":
             outcome = Outcome("broken", f"It left no result in {self._output}: do the workers share that folder?")

@@ -24,6 +24,8 @@ from wsi_engine.pipeline import stages
 score, survey, blocks = stages.score, stages.survey_slide, []
 stages.survey_slide = lambda reader, *rest: os.abort() if "poison" in reader.info.path.name else survey(reader, *rest)
 def faulty(job, prepared):
+    if job.path.name == "indigestible.svs":
+        os.abort()
     with open(os.environ["SCORED"], "a") as file:
         print(len(prepared.block.tiles), file=file)
     blocks.append(prepared.block.index)
@@ -84,6 +86,23 @@ def test_the_same_holds_for_tiling(tmp_path, faulty):
     assert sorted(path.parents[1].name for path in tmp_path.glob("out/*/tiles.ome.zarr/manifest.json")) == ["a", "z"]
 
 
+def test_tiling_a_slide_does_not_clear_it_of_having_crashed_a_run(tmp_path, faulty):
+    path = lesion_slide(tmp_path / "indigestible.svs")
+    assert [faulty(path, command=command)[0] for command in ("run", "tile", "run")] == [-signal.SIGABRT, 0, 1]
+
+
+def test_work_that_a_finished_run_did_not_live_to_remove_is_removed(tmp_path, colour_model, slide):
+    script = f"""
+import os, wsi_engine, wsi_engine.pipeline.guarded as guarded
+guarded.remove = lambda _: os._exit(9)
+wsi_engine.run({str(slide)!r}, model={str(colour_model)!r}, output={str(tmp_path / "out")!r})
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 9
+    assert list((tmp_path / "out/.wsi-engine/work").iterdir())
+    assert run(slide, colour_model, tmp_path / "out").status == "ok"
+    assert not list((tmp_path / "out/.wsi-engine/work").iterdir())
+
+
 @pytest.mark.parametrize("during", ["scoring", "writing"])
 def test_a_full_disk_loses_neither_finished_blocks_nor_earlier_results(
     tmp_path, colour_model, slide, monkeypatch, during
@@ -97,7 +116,8 @@ def test_a_full_disk_loses_neither_finished_blocks_nor_earlier_results(
             with log._path.open("ab") as file:
                 file.write(b"\n0badf00d[9,[[0.1")
             raise OSError(errno.ENOSPC, "No space left on device")
-        appended.append(append(log, record))
+        append(log, record)
+        appended.append(len(record[1]))
 
     with monkeypatch.context() as patch:
         if during == "scoring":
@@ -111,7 +131,7 @@ def test_a_full_disk_loses_neither_finished_blocks_nor_earlier_results(
     predict, scored = OnnxBackend.predict, []
     monkeypatch.setattr(OnnxBackend, "predict", lambda self, tiles: scored.extend(tiles) or predict(self, tiles))
     assert outcome(run(slide, colour_model, tmp_path / "out", overlap=0.5)) == outcome(unbroken)
-    assert len(scored) < unbroken.tiles * 0.6 if during == "scoring" else not scored
+    assert len(scored) == (unbroken.tiles - sum(appended) if during == "scoring" else 0)
 
 
 @pytest.mark.parametrize("renames", [1, 4, 9])

@@ -6,9 +6,10 @@ import numpy as np
 
 from wsi_engine.arrays import Floats, Pixels
 from wsi_engine.errors import ModelError
+from wsi_engine.fusion import too_close
 from wsi_engine.model import Model
 from wsi_engine.model.folder import GRAPH_FILE, INT8_GRAPH_FILE
-from wsi_engine.model.session import foreign_errors, open_session, too_close
+from wsi_engine.model.session import foreign_errors, open_session
 
 
 class OnnxBackend:

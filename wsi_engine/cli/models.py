@@ -1,9 +1,8 @@
 """`wsi-engine models`: list, describe, import and quantize."""
 
-import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
@@ -13,9 +12,6 @@ from wsi_engine.errors import UsageError, needs_extra
 from wsi_engine.options import Options
 from wsi_engine.text import printable
 from wsi_engine.tuning import tune_process
-
-if TYPE_CHECKING:
-    from wsi_engine.model import Model
 
 
 class _Group(TyperGroup):
@@ -36,25 +32,27 @@ def _list(context: typer.Context, as_json: AsJson = False) -> None:
     if context.invoked_subcommand:
         context.obj = as_json
         return
+    from wsi_engine.cli.model_text import model_json, print_listing
     from wsi_engine.model import bundled_names, load_model
 
     for model in map(load_model, bundled_names()):
         if as_json:
-            print(_as_json(model))
+            print(model_json(model))
         else:
-            _print_rows([(model.reference, _classes(model)), ("", _tiles(model)), ("", model.card.description)])
+            print_listing(model)
 
 
 @models.command()
 def show(context: typer.Context, name: ModelName, as_json: AsJson = False) -> None:
     """Describe a model: its classes, scale, training data, licence and measured accuracy."""
+    from wsi_engine.cli.model_text import model_json, print_model
     from wsi_engine.model import load_model
 
     model = load_model(name)
     if as_json or context.obj:
-        print(_as_json(model))
+        print(model_json(model))
     else:
-        _describe(model)
+        print_model(model)
 
 
 def _fact(text: str, metavar: str, panel: str) -> Any:
@@ -94,6 +92,8 @@ def import_(
     What its files do not say is asked on a terminal, and must be given as flags elsewhere.
     """
     arguments = dict(locals())
+    from wsi_engine.cli.model_text import print_model
+
     with needs_extra("models", "Importing a model"):
         from wsi_engine.model.importing.facts import Facts
         from wsi_engine.model.importing.importer import import_model
@@ -110,7 +110,7 @@ def import_(
         ask=ask if sys.stdin and sys.stdin.isatty() else None,
     )
     check = f"within {imported.difference:.1e} of {imported.checked_against}, on synthetic tiles"
-    _describe(imported.model, ("checked", check))
+    print_model(imported.model, ("checked", check))
 
 
 @models.command()
@@ -119,12 +119,13 @@ def quantize(
     inputs: Inputs,
     output: NewFolder,
     mpp: Annotated[float | None, typer.Option(metavar="X", help="The slides' scale, in place of their own.")] = None,
-    tiles: Annotated[int, typer.Option(metavar="N", min=200, max=100_000, help="Tiles to compare on.")] = 1000,
+    tiles: Annotated[int, typer.Option(metavar="N", min=1, max=100_000, help="Tiles to compare on.")] = 1000,
 ) -> None:
     """Copy a model with an 8-bit graph for the CPU, if that gives the same class for 99% of these slides' tiles."""
     tune_process()
     with needs_extra("models", "Quantizing a model"):
         from wsi_engine.model.quantize import CALIBRATION_TILES, MIN_CHECKED_TILES, quantize
+    from wsi_engine.cli.model_text import print_model
     from wsi_engine.model import load_model
     from wsi_engine.model.folder import new_folder
     from wsi_engine.pipeline.engine import Engine
@@ -137,60 +138,10 @@ def quantize(
         calibration, held_out = places[:CALIBRATION_TILES], places[CALIBRATION_TILES:]
         if len(held_out) < MIN_CHECKED_TILES:
             needed = CALIBRATION_TILES + MIN_CHECKED_TILES
-            raise UsageError(f"The slides hold {len(places)} tiles of tissue, and {needed} are needed. Add slides.")
+            remedy = "Raise --tiles" if tiles < MIN_CHECKED_TILES else "Add slides"
+            raise UsageError(f"{len(places)} tiles of tissue were drawn, and {needed} are needed. {remedy}.")
         print(f"Calibrating on {len(calibration)} tiles, and comparing on {len(held_out)} others.", file=sys.stderr)
         exact, rough = quantize(engine.model, list(read_places(calibration)), read_places(held_out), trial)
     speed = f"{rough * 1000:.1f} ms a tile on one core of this CPU, against {exact * 1000:.1f} ms in 32 bits"
     advice = "" if rough < 0.9 * exact else f"No faster here: on such a CPU, keep to {name}."
-    _describe(load_model(output), ("speed", speed), ("", advice))
-
-
-def _as_json(model: "Model") -> str:
-    return json.dumps({"model": model.reference, "sha256": model.sha256, "card": model.card.model_dump(mode="json")})
-
-
-def _tiles(model: "Model") -> str:
-    card = model.card
-    return f"{card.tile_width_px} x {card.tile_height_px} px at {card.mpp:g} um/px, overlap {card.overlap:g}"
-
-
-def _classes(model: "Model") -> str:
-    card = model.card
-    return ", ".join(
-        name + (" (carcinoma)" if name in card.carcinoma_classes else " (lesion)" * (name in card.lesion_classes))
-        for name in card.classes
-    )
-
-
-def _describe(model: "Model", *more: tuple[str, str]) -> None:
-    card, limits = model.card, model.card.region_limits
-    int8 = card.int8 and (
-        f"on the CPU; the same class as in 32 bits for {card.int8.agreement:.1%} of {card.int8.tiles} tiles, "
-        f"probabilities within {card.int8.largest_difference:.2g}; {card.int8.rescored:.0%} were scored again in 32"
-    )
-    figures = [f"{value:.3g}  {what}" for what, value in card.accuracy.items()] or ["not measured"]
-    _print_rows(
-        [
-            ("name", card.name),
-            ("description", card.description),
-            ("classes", _classes(model)),
-            ("tiles", _tiles(model)),
-            ("stain", card.stain.method),
-            ("regions count", f"from {limits.min_area_mm2:g} mm² and a confidence of {limits.min_confidence:g}"),
-            ("backends", "onnx, torch, tensorrt" if card.network else "onnx, tensorrt"),
-            ("8 bits", int8 or ""),
-            ("training data", card.training_data),
-            ("licence", card.licence),
-            *(("" if index else "accuracy", figure) for index, figure in enumerate(figures)),
-            *(("" if index else "known failures", text) for index, text in enumerate(card.known_failures)),
-            ("folder", str(model.folder)),
-            ("sha256", model.sha256),
-            *more,
-        ]
-    )
-
-
-def _print_rows(rows: list[tuple[str, str]]) -> None:
-    for title, text in rows:
-        if text:
-            print(printable(f"{title:<16} {text}"))
+    print_model(load_model(output), ("speed", speed), ("", advice))

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, StringConstraints, model_validator
 
+from wsi_engine.options import MAX_OVERLAP
 from wsi_engine.records import Share, Strict
 from wsi_engine.stain import StainSpec
 
@@ -49,7 +50,7 @@ class Card(Strict):
     tile_width_px: int = Field(ge=16, le=4096)
     tile_height_px: int = Field(ge=16, le=4096)
     mpp: float = Field(ge=0.1, le=20)
-    overlap: float = Field(default=0, ge=0, le=0.9)
+    overlap: float = Field(default=0, ge=0, le=MAX_OVERLAP)
     classes: tuple[ClassName, ...] = Field(min_length=2, max_length=MAX_CLASSES)
     """In the order of the graph's output, from least to most severe."""
     lesion_classes: tuple[str, ...]

@@ -10,11 +10,11 @@ import numpy as np
 
 from wsi_engine.arrays import Floats, Pixels
 from wsi_engine.errors import UsageError, WsiEngineError
-from wsi_engine.fusion import top_class
+from wsi_engine.fusion import too_close, top_class
 from wsi_engine.model.card import MIN_INT8_AGREEMENT, Int8Check
 from wsi_engine.model.folder import GRAPH_FILE, INT8_GRAPH_FILE, Model, write_card
 from wsi_engine.model.int8_graph import KEEP, write_int8_graph
-from wsi_engine.model.session import foreign_errors, open_session, run, too_close
+from wsi_engine.model.session import foreign_errors, open_session, run
 
 CALIBRATION_TILES = 64
 MIN_CHECKED_TILES = 200

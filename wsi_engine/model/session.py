@@ -12,7 +12,6 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from wsi_engine.arrays import Floats, Mask
 from wsi_engine.errors import ModelError, explain
 
 _PRODUCT = bytes.fromhex(
@@ -62,12 +61,6 @@ def run(session: Any, batch: NDArray[Any], output: str | None = None) -> NDArray
     """Feed a graph's only input, and give the output of this name or the first."""
     result: NDArray[Any] = session.run([output] if output else None, {session.get_inputs()[0].name: batch})[0]
     return result
-
-
-def too_close(probabilities: Floats, margin: float) -> Mask:
-    """The tiles, of (tiles, classes), whose two likeliest classes differ by less than the margin."""
-    second, first = np.sort(probabilities, axis=1)[:, -2:].T
-    return np.asarray(first - second < margin)
 
 
 @contextmanager

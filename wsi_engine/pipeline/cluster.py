@@ -9,7 +9,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import TypeVar
@@ -34,21 +34,27 @@ _LOOK_EVERY_S = 1.0
 _TRIES = 3
 
 
+@dataclass(frozen=True)
+class _Access:
+    """What it takes to reach a scheduler. Unlike a Client, it can be handed to another process."""
+
+    address: str
+    security: Security = field(default_factory=Security, repr=False)
+
+
 class Cluster:
-    def __init__(self, scheduler: str | Client, stop: threading.Event, cores: int) -> None:
+    def __init__(self, scheduler: str | Client | _Access, stop: threading.Event, cores: int) -> None:
         self._stop = stop
         self._owned = not isinstance(scheduler, Client)
         self._local = start_gpu_workers(cores) if scheduler == LOCAL_GPUS else None
         self._told = threading.Lock()
         try:
-            if self._owned and self._local is None:
-                with ThreadPoolExecutor(1) as apart:  # in a notebook, this thread has an event loop already
-                    apart.submit(asyncio.run, _greet(str(scheduler))).result()
-            self._client = (
-                scheduler
-                if isinstance(scheduler, Client)
-                else Client(scheduler if self._local is None else self._local, timeout=_CONNECT_S, set_as_default=False)
-            )
+            if isinstance(scheduler, Client):
+                self._client = scheduler
+            elif self._local is not None:
+                self._client = Client(self._local, timeout=_CONNECT_S, set_as_default=False)
+            else:
+                self._client = _connect(scheduler if isinstance(scheduler, _Access) else _Access(scheduler))
         except (OSError, ValueError, TypeError) as error:
             raise UsageError(
                 f"--scheduler {scheduler}: no Dask scheduler answers there ({explain(error)}). "
@@ -164,6 +170,11 @@ class Cluster:
             f"The Dask scheduler was lost ({type(error).__name__}). Run again: finished blocks are kept."
         )
 
+    def for_another_process(self) -> _Access | None:
+        """None for a cluster of threads in this process, or one that is lost."""
+        address = self._client.scheduler and self._client.scheduler.address
+        return _Access(address, self._client.security) if address and not address.startswith("inproc:") else None
+
     def close(self) -> None:
         if self._owned:
             self._client.close()
@@ -171,9 +182,15 @@ class Cluster:
             self._local.close()
 
 
-async def _greet(address: str) -> None:
+def _connect(access: _Access) -> Client:
+    with ThreadPoolExecutor(1) as apart:  # in a notebook, this thread has an event loop already
+        apart.submit(asyncio.run, _greet(access)).result()
+    return Client(access.address, security=access.security, timeout=_CONNECT_S, set_as_default=False)
+
+
+async def _greet(access: _Access) -> None:
     """A Client would wait for ever at a port that is open but not a scheduler's, such as its dashboard's."""
-    line = await asyncio.wait_for(connect(address, **Security().get_connection_args("client")), _CONNECT_S)
+    line = await asyncio.wait_for(connect(access.address, **access.security.get_connection_args("client")), _CONNECT_S)
     await line.close()
 
 

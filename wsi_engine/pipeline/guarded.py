@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Generic, TypeVar
 
 from wsi_engine.errors import SlideError, UsageError
@@ -20,7 +21,6 @@ from wsi_engine.pipeline.stages import Progress, Stages
 from wsi_engine.slide.sources import Source
 
 _R = TypeVar("_R")
-_MARK = "running"
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,15 @@ def process(
     `alone`: no other slide would be lost if this one crashed the process. `do` stands in for the errand's own, in this
     process only: a flow makes each stage a task.
     """
+    work = folder.work / errand.name
     try:
-        with folder.locked(engine.stop), Stages(engine, source, folder.work / errand.name, progress) as stages:
+        with folder.locked(engine.stop), Stages(engine, source, work, progress) as stages:
             if errand.finished and (outcome := errand.finished(stages, folder)):
+                if (work / stages.key).exists():  # that run was killed before it had tidied up
+                    remove(work)
+                    _unmark(errand, folder)
                 return outcome
-            if alone or not (folder.work / _MARK).exists():
+            if alone or not _mark_of(errand, folder).exists():
                 return _attempt(replace(errand, do=do or errand.do), stages, folder)
         return _process_apart(errand, engine, source, folder, progress)
     except OSError as error:
@@ -63,7 +67,7 @@ def process(
 
 def _attempt(errand: Errand[_R], stages: Stages, folder: SlideFolder) -> _R:
     try:
-        _mark(folder)
+        _mark(errand, folder)
         retire_parts(stages.engine.options.output_dir, stages.source)
         outcome = errand.do(stages, folder)
         remove(folder.work / errand.name)
@@ -73,21 +77,26 @@ def _attempt(errand: Errand[_R], stages: Stages, folder: SlideFolder) -> _R:
     except Exception as error:  # noqa: BLE001 (a slide fails alone, whatever it raised)
         return errand.fail(stages, folder, error)
     finally:
-        (folder.work / _MARK).unlink(missing_ok=True)
-        with suppress(OSError):  # it holds unfinished work
-            folder.work.rmdir()
+        _unmark(errand, folder)
 
 
-def _mark(folder: SlideFolder) -> None:
+def _mark_of(errand: Errand[_R], folder: SlideFolder) -> Path:
+    return folder.work / f"{errand.name}.running"
+
+
+def _mark(errand: Errand[_R], folder: SlideFolder) -> None:
     folder.work.mkdir(parents=True, exist_ok=True)
-    (folder.work / _MARK).touch()
+    _mark_of(errand, folder).touch()
+
+
+def _unmark(errand: Errand[_R], folder: SlideFolder) -> None:
+    _mark_of(errand, folder).unlink(missing_ok=True)
+    with suppress(OSError):  # it holds unfinished work
+        folder.work.rmdir()
 
 
 def _process_apart(errand: Errand[_R], engine: Engine, source: Source, folder: SlideFolder, progress: Progress) -> _R:
-    scheduler = engine.options.scheduler
-    options = replace(
-        engine.options, scheduler=scheduler if isinstance(scheduler, str | None) else scheduler.scheduler.address
-    )
+    options = replace(engine.options, scheduler=engine.scheduler.for_another_process())
     try:
         return call_apart(
             partial(_process_alone, errand, options, source, folder), partial(progress, source), engine.stop
@@ -99,7 +108,7 @@ def _process_apart(errand: Errand[_R], engine: Engine, source: Source, folder: S
         )
     with folder.locked(engine.stop):
         outcome = errand.fail(Stages(engine, source), folder, error)
-        _mark(folder)  # so that the next run keeps it apart too
+        _mark(errand, folder)  # so that the next run keeps it apart too
     return outcome
 
 

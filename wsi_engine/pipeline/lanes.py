@@ -46,7 +46,7 @@ def in_lanes(
 
 
 def _is_small(source: Source) -> bool:
-    """A small image spends half its time outside the network, and takes little memory, so one more is worth a lane."""
+    """Such a file spends half its time outside the network, which one more lane fills."""
     with suppress(OSError):
         return not source.is_store and sum(map(size_bytes, source.files())) < _SMALL_BYTES
     return True

@@ -23,6 +23,9 @@ class Scheduler(Protocol):
     ) -> None:
         """Prepare and finish every block, calling `on_done` on the caller's thread as each ends."""
 
+    def for_another_process(self) -> object:
+        """The `scheduler` option with which a child process reaches the same workers, if it can."""
+
     def close(self) -> None: ...
 
 
@@ -61,6 +64,9 @@ class Threads:
         graph = {("block", -block.index): (partial(task, block),) for block in blocks}
         callbacks = [(None, None, None, lambda _key, result, *_: on_done(result), None)]
         get_async(self.submit, self._count, graph, list(graph), callbacks=callbacks, chunksize=1)
+
+    def for_another_process(self) -> None:
+        return None
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)

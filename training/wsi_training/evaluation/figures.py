@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
-from PIL import Image
 from sklearn.manifold import TSNE
 from threadpoolctl import threadpool_limits
 
 from wsi_engine.arrays import Floats, Pixels
 from wsi_engine.outputs.pages.rendering import data_uri
+from wsi_engine.outputs.painting import fit, to_jpeg
 
 MAX_MAPS = 32
 _MAP_PX = 160
@@ -60,11 +60,7 @@ def tsne_plot(features: Floats, colours: Sequence[str]) -> str:
 
 
 def picture(image: Pixels, longest_px: int) -> str:
-    small = Image.fromarray(image)
-    small.thumbnail((longest_px, longest_px))
-    buffer = io.BytesIO()
-    small.save(buffer, "JPEG", quality=88)
-    return data_uri("jpeg", buffer.getvalue())
+    return data_uri("jpeg", to_jpeg(fit(image, min(longest_px, max(image.shape[:2])))))
 
 
 def activation_pictures(maps: Floats) -> list[str]:
@@ -73,7 +69,7 @@ def activation_pictures(maps: Floats) -> list[str]:
     for channel in np.nan_to_num(maps[:MAX_MAPS].astype(np.float64)):
         low, high = np.percentile(channel, [0.5, 99.5])
         shares = np.clip((channel - low) / max(high - low, 1e-12), 0, 1)
-        pictures.append(picture((255 * shares).astype(np.uint8), _MAP_PX))
+        pictures.append(picture(np.dstack([(255 * shares).astype(np.uint8)] * 3), _MAP_PX))
     return pictures
 
 

@@ -1,0 +1,61 @@
+"""A model's card for the terminal."""
+
+import json
+
+from wsi_engine.model import Model
+from wsi_engine.text import printable
+
+
+def model_json(model: Model) -> str:
+    return json.dumps({"model": model.reference, "sha256": model.sha256, "card": model.card.model_dump(mode="json")})
+
+
+def print_listing(model: Model) -> None:
+    _print_rows([(model.reference, _classes(model)), ("", _tiles(model)), ("", model.card.description)])
+
+
+def _tiles(model: Model) -> str:
+    card = model.card
+    return f"{card.tile_width_px} x {card.tile_height_px} px at {card.mpp:g} um/px, overlap {card.overlap:g}"
+
+
+def _classes(model: Model) -> str:
+    card = model.card
+    return ", ".join(
+        name + (" (carcinoma)" if name in card.carcinoma_classes else " (lesion)" * (name in card.lesion_classes))
+        for name in card.classes
+    )
+
+
+def print_model(model: Model, *more: tuple[str, str]) -> None:
+    card, limits = model.card, model.card.region_limits
+    int8 = card.int8 and (
+        f"on the CPU; the same class as in 32 bits for {card.int8.agreement:.1%} of {card.int8.tiles} tiles, "
+        f"probabilities within {card.int8.largest_difference:.2g}; {card.int8.rescored:.0%} were scored again in 32"
+    )
+    figures = [f"{value:.3g}  {what}" for what, value in card.accuracy.items()] or ["not measured"]
+    _print_rows(
+        [
+            ("name", card.name),
+            ("description", card.description),
+            ("classes", _classes(model)),
+            ("tiles", _tiles(model)),
+            ("stain", card.stain.method),
+            ("regions count", f"from {limits.min_area_mm2:g} mm² and a confidence of {limits.min_confidence:g}"),
+            ("backends", "onnx, torch, tensorrt" if card.network else "onnx, tensorrt"),
+            ("8 bits", int8 or ""),
+            ("training data", card.training_data),
+            ("licence", card.licence),
+            *(("" if index else "accuracy", figure) for index, figure in enumerate(figures)),
+            *(("" if index else "known failures", text) for index, text in enumerate(card.known_failures)),
+            ("folder", str(model.folder)),
+            ("sha256", model.sha256),
+            *more,
+        ]
+    )
+
+
+def _print_rows(rows: list[tuple[str, str]]) -> None:
+    for title, text in rows:
+        if text:
+            print(printable(f"{title:<16} {text}"))
