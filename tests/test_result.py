@@ -84,3 +84,9 @@ def test_shows_itself(colour_model, tmp_path):
     html = result._repr_html_()
     assert "&lt;i&gt;{{x}}.svs: <b>invasive (whole slide)" in html and "data:image/jpeg" in html
     assert "research only" in html
+
+
+@pytest.mark.parametrize("option", [{"workers": 2.0}, {"overlap": "0.5"}], ids=str)
+def test_an_option_of_the_wrong_type_is_not_blamed_on_the_slide(tmp_path, slide, option):
+    with pytest.raises(wsi_engine.UsageError, match=f"{next(iter(option))} .* is not a"):
+        wsi_engine.run_many(slide, output=tmp_path, **option)

@@ -40,7 +40,10 @@ def run_many(inputs: PathLike | Iterable[PathLike], options: Options) -> list[Re
 
 @keywords_of(Options)
 def tile(slide: PathLike, options: Options) -> Path:
-    """Prepare one slide's pixels into a tile store that `run` takes in its place, and give the store's path."""
+    """Prepare one slide's pixels into a tile store that `run` takes in its place, and give the store's path.
+
+    The store of a damaged slide remembers that, and its result is "incomplete".
+    """
     source = find_one(slide)
     # These two change no pixel, so they must not have a store made again.
     with Engine(replace(options, fusion=Options.fusion, backend=Options.backend)) as engine:

@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import dataclass, field
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -45,11 +46,13 @@ class Options:
     """An address or, in Python, a `distributed.Client`."""
 
     def __post_init__(self) -> None:
-        for name, value, (low, high) in (
-            ("mpp", self.mpp, MPP_RANGE),
-            ("overlap", self.overlap, (0, MAX_OVERLAP)),
-            ("workers", self.workers, (1, MAX_WORKERS)),
+        for name, value, kind, (low, high) in (
+            ("mpp", self.mpp, Real, MPP_RANGE),
+            ("overlap", self.overlap, Real, (0, MAX_OVERLAP)),
+            ("workers", self.workers, Integral, (1, MAX_WORKERS)),
         ):
+            if value is not None and not issubclass(type(value), kind):
+                raise UsageError(f"--{name} {value!r} is not a {'whole ' * (kind is Integral)}number. Give one.")
             if value is not None and not (math.isfinite(value) and low <= value <= high):
                 raise UsageError(f"--{name} {value:g} is out of range. Give a value from {low:g} to {high:g}.")
         for name, choice, choices in (

@@ -137,13 +137,13 @@ def serve(serving: Serving) -> None:
 def watch(folder: Path, serving: Serving, *, settle_s: float, patience_s: float) -> None:
     if not os.path.isdir(folder):  # noqa: PTH112 (pathlib raises for a folder that we may not enter)
         raise UsageError(f"{folder}: is not a folder. Give the folder that new scans arrive in.")
-    with _until_stopped() as stack:
+    with ExitStack() as last, _until_stopped() as stack:
         service = _Service(stack, serving, serve=False)
         service.begin()
         output = serving.options.output_dir
         runs = PrefectRuns(service.client, output, service.parameters)
         watcher = Watcher(folder, service.engine, runs, settle_s=settle_s, patience_s=patience_s)
-        stack.callback(watcher.close)
+        last.callback(watcher.close)
         _log.info("Watching %s. Results go to %s. Stop with Ctrl-C.", folder, output)
         while True:
             service.keep_up()

@@ -16,7 +16,8 @@ from wsi_engine.outputs.words import headline
 from wsi_engine.pipeline.catalogue import Catalogue
 from wsi_engine.pipeline.engine import Engine
 from wsi_engine.pipeline.folders import SlideFolder
-from wsi_engine.pipeline.publishing import publish_failure
+from wsi_engine.pipeline.guarded import tidy_up
+from wsi_engine.pipeline.publishing import ANALYSE, publish_failure
 from wsi_engine.pipeline.stages import Stages
 from wsi_engine.summary import Summary
 from wsi_flows.arrivals import Arrival, Arrivals
@@ -97,7 +98,10 @@ class Watcher:
         self._trouble = trouble
 
     def close(self) -> None:
-        self._catalogue.refresh()
+        """Call it once the runs have stopped: one may have finished since the last round."""
+        if (self._output / RESULTS_MARK).exists():  # or its share is away
+            self._catalogue.note_change()
+            self._catalogue.refresh()
 
     def _mention_departures(self, arrivals: dict[Path, Arrival]) -> None:
         """Only in the log: a share that is away can look like an empty folder, and its scans have not failed."""
@@ -142,6 +146,9 @@ class Watcher:
         again = "Touch the file to have it handed over again."
         self._catalogue.note_change()
         summary = scan.folder.finished(scan.entry.key)
+        if summary and scan.folder.work.exists():
+            with scan.folder.locked(self._engine.stop):
+                tidy_up(ANALYSE, scan.folder, scan.entry.key)
         if outcome.kind == "concluded":
             outcome = Outcome("broken", f"It left no result in {self._output}: do the workers share that folder?")
             with suppress(*UNREADABLE):

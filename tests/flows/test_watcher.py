@@ -16,7 +16,7 @@ from tests.support.synthetic import lesion_slide, overwrite, picture, write_tiff
 from wsi_engine.errors import TransientError
 from wsi_engine.options import Options
 from wsi_engine.pipeline.engine import Engine
-from wsi_engine.pipeline.folders import prepare_output
+from wsi_engine.pipeline.folders import SlideFolder, prepare_output
 from wsi_engine.slide.opening import open_slide
 from wsi_engine.slide.sources import find_one
 from wsi_flows import arrivals, probe, watcher
@@ -298,3 +298,18 @@ def test_the_probe_survives_a_reader_that_stalls(slide, tmp_path, monkeypatch):
     assert [finding.kind for finding in found.values()] == ["whole", "no slide", "unfinished"]
     monkeypatch.setattr(probe, "_TIMEOUT_S", 0.001)
     assert {path: each.kind for path, each in probe.probe([slide, tmp_path], 1.0).items()} == {slide: "unfinished"}
+
+
+def test_a_run_that_was_stopped_just_after_publishing_is_listed_and_leaves_no_work(lab, content):
+    (lab.scans / "a.svs").write_bytes(content)
+    lab.wait()
+    source = find_one(lab.queue.paths[-1])
+    summary = results.run(source.path, lab.model, lab.output)
+    (lab.output / "slides.csv").unlink()
+    work = SlideFolder(lab.output, source).work
+    (work / "journal" / summary.key / "tiles.ome.zarr").mkdir(parents=True)
+    assert lab.rows() == {"a.svs": "ok"}
+    lab.restart()
+    lab.queue.end_all("broken")
+    assert lab.wait() == ["a.svs"]
+    assert not work.exists()

@@ -14,7 +14,7 @@ from tests.support.synthetic import COLOURS, picture, write_tiff
 from wsi_engine.backends import open_backend
 from wsi_engine.backends.onnx_cpu import OnnxBackend
 from wsi_engine.cli.app import app
-from wsi_engine.errors import ModelError, UsageError
+from wsi_engine.errors import ModelError, SlideError, UsageError
 from wsi_engine.model import load_model
 from wsi_engine.model import quantize as quantizing
 from wsi_engine.model.folder import INT8_GRAPH_FILE
@@ -128,6 +128,13 @@ def test_without_proof_of_agreement_nothing_is_written(tmp_path, faint, slide, e
             write_model(tmp_path / "exact", faint=faint), write_slide(tmp_path / "a.tif", **slide), tmp_path / "out"
         )
     assert not (tmp_path / "out").exists()
+
+
+def test_a_damaged_slide_is_named(tmp_path):
+    slide = write_slide(tmp_path / "a.tif")
+    slide.write_bytes(slide.read_bytes()[:-50])
+    with pytest.raises(SlideError, match=r"a\.tif: is damaged"):
+        quantize(write_model(tmp_path / "exact"), slide, tmp_path / "out")
 
 
 def test_sampled_tiles_are_a_runs_pixels_from_each_slide_alike(tmp_path):

@@ -14,6 +14,21 @@ def print_listing(model: Model) -> None:
     _print_rows([(model.reference, _classes(model)), ("", _tiles(model)), ("", model.card.description)])
 
 
+def print_quantized(model: Model, exact_s: float, rough_s: float) -> None:
+    speed = f"{rough_s * 1000:.1f} ms a tile on one core of this CPU, against {exact_s * 1000:.1f} ms in 32 bits"
+    advice = "" if rough_s < 0.9 * exact_s else "No faster here: on such a CPU, keep to a model without 8 bits."
+    _print_rows([("8 bits", _in_8_bits(model)), ("speed", speed), ("", advice), ("folder", str(model.folder))])
+
+
+def _in_8_bits(model: Model) -> str:
+    if not (check := model.card.int8):
+        return ""
+    return (
+        f"on the CPU; the same class as in 32 bits for {check.agreement:.1%} of {check.tiles} tiles, "
+        f"probabilities within {check.largest_difference:.2g}; {check.rescored:.0%} were scored again in 32"
+    )
+
+
 def _tiles(model: Model) -> str:
     card = model.card
     return f"{card.tile_width_px} x {card.tile_height_px} px at {card.mpp:g} um/px, overlap {card.overlap:g}"
@@ -29,10 +44,6 @@ def _classes(model: Model) -> str:
 
 def print_model(model: Model, *more: tuple[str, str]) -> None:
     card, limits = model.card, model.card.region_limits
-    int8 = card.int8 and (
-        f"on the CPU; the same class as in 32 bits for {card.int8.agreement:.1%} of {card.int8.tiles} tiles, "
-        f"probabilities within {card.int8.largest_difference:.2g}; {card.int8.rescored:.0%} were scored again in 32"
-    )
     figures = [f"{value:.3g}  {what}" for what, value in card.accuracy.items()] or ["not measured"]
     _print_rows(
         [
@@ -43,7 +54,7 @@ def print_model(model: Model, *more: tuple[str, str]) -> None:
             ("stain", card.stain.method),
             ("regions count", f"from {limits.min_area_mm2:g} mm² and a confidence of {limits.min_confidence:g}"),
             ("backends", "onnx, torch, tensorrt" if card.network else "onnx, tensorrt"),
-            ("8 bits", int8 or ""),
+            ("8 bits", _in_8_bits(model)),
             ("training data", card.training_data),
             ("licence", card.licence),
             *(("" if index else "accuracy", figure) for index, figure in enumerate(figures)),

@@ -125,7 +125,7 @@ def quantize(
     tune_process()
     with needs_extra("models", "Quantizing a model"):
         from wsi_engine.model.quantize import CALIBRATION_TILES, MIN_CHECKED_TILES, quantize
-    from wsi_engine.cli.model_text import print_model
+    from wsi_engine.cli.model_text import print_quantized
     from wsi_engine.model import load_model
     from wsi_engine.model.folder import new_folder
     from wsi_engine.pipeline.engine import Engine
@@ -142,6 +142,4 @@ def quantize(
             raise UsageError(f"{len(places)} tiles of tissue were drawn, and {needed} are needed. {remedy}.")
         print(f"Calibrating on {len(calibration)} tiles, and comparing on {len(held_out)} others.", file=sys.stderr)
         exact, rough = quantize(engine.model, list(read_places(calibration)), read_places(held_out), trial)
-    speed = f"{rough * 1000:.1f} ms a tile on one core of this CPU, against {exact * 1000:.1f} ms in 32 bits"
-    advice = "" if rough < 0.9 * exact else f"No faster here: on such a CPU, keep to {name}."
-    print_model(load_model(output), ("speed", speed), ("", advice))
+    print_quantized(load_model(output), exact, rough)

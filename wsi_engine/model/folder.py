@@ -86,7 +86,8 @@ def _load(find: Callable[[str], Path]) -> Model:
             with find(file).open("rb") as graph:
                 hashlib.file_digest(graph, lambda: digest)
     except OSError as error:
-        raise ModelError(f"{error.filename}: {explain(error)}. {_HOW_TO_MAKE}") from error
+        remedy = "Copy the whole model folder again." if card_path.is_file() else _HOW_TO_MAKE
+        raise ModelError(f"{error.filename}: {explain(error)}. {remedy}") from error
     except UnicodeDecodeError as error:
         raise ModelError(f"{card_path}: is not UTF-8 text. Save it again as UTF-8.") from error
     except ValidationError as error:

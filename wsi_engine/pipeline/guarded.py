@@ -50,19 +50,23 @@ def process(
     `alone`: no other slide would be lost if this one crashed the process. `do` stands in for the errand's own, in this
     process only: a flow makes each stage a task.
     """
-    work = folder.work / errand.name
     try:
-        with folder.locked(engine.stop), Stages(engine, source, work, progress) as stages:
+        with folder.locked(engine.stop), Stages(engine, source, folder.work / errand.name, progress) as stages:
             if errand.finished and (outcome := errand.finished(stages, folder)):
-                if (work / stages.key).exists():  # that run was killed before it had tidied up
-                    remove(work)
-                    _unmark(errand, folder)
+                tidy_up(errand, folder, stages.key)
                 return outcome
             if alone or not _mark_of(errand, folder).exists():
                 return _attempt(replace(errand, do=do or errand.do), stages, folder)
         return _process_apart(errand, engine, source, folder, progress)
     except OSError as error:
         return errand.fail(Stages(engine, source), folder, error)
+
+
+def tidy_up(errand: Errand[_R], folder: SlideFolder, key: str) -> None:
+    """Remove the work of a run that finished under this key, but was killed before it could. Hold the folder's lock."""
+    if (folder.work / errand.name / key).exists():
+        remove(folder.work / errand.name)
+        _unmark(errand, folder)
 
 
 def _attempt(errand: Errand[_R], stages: Stages, folder: SlideFolder) -> _R:

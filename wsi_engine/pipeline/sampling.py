@@ -8,9 +8,10 @@ from itertools import groupby
 import numpy as np
 
 from wsi_engine.arrays import Pixels
-from wsi_engine.errors import NotASlideError
+from wsi_engine.errors import NotASlideError, SlideError
 from wsi_engine.grid import Box
 from wsi_engine.pipeline.blocks import Block, Job, cut_tiles, prepare
+from wsi_engine.pipeline.conclude import find_damage
 from wsi_engine.pipeline.engine import Engine
 from wsi_engine.pipeline.readers import shared_reader
 from wsi_engine.pipeline.stages import Stages
@@ -36,6 +37,8 @@ def draw_places(engine: Engine, sources: Sequence[Source], count: int) -> list[P
             if source.named:
                 raise
             continue
+        if damage := find_damage(plan.survey, plan.survey.facts.losses)[0]:
+            raise SlideError(f"{source.path}: is damaged ({damage[0]}). Leave it out.")
         boxes = plan.grid.model_boxes(plan.tiles)
         apart = boxes[~(boxes[:, :2] % (boxes[:, 2:] - boxes[:, :2])).any(axis=1)]
         chosen = generator.permutation(apart)[:count].tolist()

@@ -24,6 +24,7 @@ def open_slide(path: Path) -> Reader:
     for library in ("tifffile", "imagecodecs"):
         if not (logger := logging.getLogger(library)).handlers:
             logger.addHandler(logging.NullHandler())
+            logger.propagate = False
     try:
         return _open(path)
     except WsiEngineError:
