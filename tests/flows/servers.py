@@ -69,8 +69,14 @@ class Api:
         self.url, self.auth = f"http://127.0.0.1:{port}/api", auth
 
     def call(self, path, body=None, method="POST"):
+        """503 means that the server's database is busy, so it is asked again, as Prefect's own client does."""
         with httpx.Client(auth=tuple(self.auth.split(":")), timeout=60, trust_env=False) as client:
-            response = client.request(method, self.url + path, json=body).raise_for_status()
+
+            def answer():
+                response = client.request(method, self.url + path, json=body)
+                return response.status_code != httpx.codes.SERVICE_UNAVAILABLE and response
+
+            response = eventually(answer).raise_for_status()
         return response.json() if response.content else None
 
     def get(self, path):
