@@ -136,8 +136,11 @@ def test_two_runs_into_one_folder_do_each_slide_once(tmp_path, colour_model):
 
 def test_files_and_threads_do_not_pile_up(tmp_path, colour_model, slide):
     run(slide, colour_model, tmp_path / "warm")
-    before = psutil.Process().num_fds(), threading.active_count()
+    files, threads = psutil.Process().num_fds(), set(threading.enumerate())
     paths = [lesion_slide(tmp_path / f"{kind}.svs", compression=kind) for kind in ("jpeg", "lzw", "webp")]
     (tmp_path / "cut.svs").write_bytes(slide.read_bytes()[:-3000])
     run_all([*paths, tmp_path / "cut.svs"], colour_model, tmp_path / "out")
-    assert psutil.Process().num_fds() <= before[0] and threading.active_count() <= before[1]
+    assert psutil.Process().num_fds() <= files
+    # Zarr's event loop keeps one pool for the process. It has a limit, and grows to it whenever writes happen to meet.
+    new = [thread.name for thread in set(threading.enumerate()) - threads]
+    assert [name for name in new if not name.startswith("asyncio_")] == []
