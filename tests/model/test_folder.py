@@ -71,6 +71,13 @@ def test_nor_what_appears_meanwhile(tmp_path):
     assert (tmp_path / "file").read_text() == "theirs"
 
 
+def test_unfinished_work_is_named_since_its_folder_looks_empty(tmp_path):
+    with new_folder(tmp_path) as trial:
+        with pytest.raises(UsageError, match=f"{trial.name}: .* killed. Delete it"), new_folder(tmp_path):
+            pytest.fail("began the work")
+        assert trial.is_dir()
+
+
 def test_weights_that_the_hash_does_not_cover_are_not_served(folder):
     onnx.save(onnx.load(folder / GRAPH_FILE), folder / GRAPH_FILE, save_as_external_data=True, size_threshold=0)
     with pytest.raises(ModelError, match="in this one file"):

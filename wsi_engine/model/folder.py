@@ -22,6 +22,7 @@ INT8_GRAPH_FILE = "model.int8.onnx"
 MAX_GRAPH_BYTES = 2_000_000_000
 """An ONNX file holds 2 GiB at most."""
 BUNDLED = Path(__file__).parent / "bundled"
+_PARTIAL = ".partial-model-"
 _HOW_TO_MAKE = (
     f"A model folder holds {CARD_FILE} and {GRAPH_FILE}; "
     "make one with `wsi-engine models import` or `wsi-engine train`."
@@ -108,13 +109,18 @@ def new_folder(folder: Path) -> Iterator[Path]:
     """Yield a place to build a model in. Its files move to `folder`, which must hold nothing, if all goes well."""
 
     def check_unused(trial: str = "") -> None:
+        if other := next((path for path in folder.glob(f"{_PARTIAL}*") if path.name != trial), None):
+            raise UsageError(
+                f"{other}: is the hidden work of another command, which still runs or was killed. "
+                "Delete it if that command has ended, or give -o another folder."
+            )
         if folder.exists() and (not folder.is_dir() or any(path.name != trial for path in folder.iterdir())):
             raise UsageError(f"{folder}: exists already, and is never overwritten. Give -o a new or empty folder.")
 
     try:
         check_unused()
         same_disk = next(place for place in (folder, *folder.absolute().parents) if place.exists())
-        with tempfile.TemporaryDirectory(prefix=".partial-model-", dir=same_disk) as name:
+        with tempfile.TemporaryDirectory(prefix=_PARTIAL, dir=same_disk) as name:
             trial = Path(name).resolve()
             yield trial
             check_unused(trial.name)
