@@ -16,7 +16,7 @@ from pathlib import Path
 
 from benchmarks.measure import calls_a_second
 from wsi_engine.errors import UsageError
-from wsi_engine.tuning import tune_process
+from wsi_engine.execution.tuning import tune_process
 
 GOAL = 4
 DEMO = Path(".cache/CMU-1-Small-Region.svs")
@@ -64,7 +64,7 @@ def plain(slide: Path, model_name: str, _: str) -> Row:
     from wsi_engine.model.networks import load_network
     from wsi_engine.options import Options
     from wsi_engine.pipeline.engine import Engine
-    from wsi_engine.pipeline.stages import Stages
+    from wsi_engine.pipeline.run import Stages
     from wsi_engine.slide.sources import find_one
 
     options, device = Options(model=model_name), "cuda" if torch.cuda.is_available() else "cpu"

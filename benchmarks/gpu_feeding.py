@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from itertools import cycle
 from unittest.mock import patch
 
-from wsi_engine.tuning import tune_process
+from wsi_engine.execution.tuning import tune_process
 
 GOAL = 0.9
 
@@ -50,10 +50,10 @@ class FixedLatency:
 def measure(slide: str, model: str, workers: int | None, latency_s: float, rounds: int) -> None:
     from wsi_engine.backends import Choice, choice
     from wsi_engine.backends.batching import BatchedBackend, batch_for
+    from wsi_engine.execution.blocks import prepare
     from wsi_engine.options import Options
-    from wsi_engine.pipeline.blocks import prepare
     from wsi_engine.pipeline.engine import Engine
-    from wsi_engine.pipeline.stages import Stages
+    from wsi_engine.pipeline.run import Stages
     from wsi_engine.slide.sources import find_one
 
     options = Options(model=model, workers=workers)

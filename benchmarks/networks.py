@@ -19,8 +19,8 @@ def random_model(name: str) -> Path:
     import torch
 
     from wsi_engine.model import NetworkSpec, load_model
+    from wsi_engine.model.convert.export import export_model
     from wsi_engine.model.networks import build_network
-    from wsi_engine.model.networks.export import export_model
 
     hameed = tomllib.loads((RECIPES / "hameed.toml").read_text())
     network, arguments, (width_px, height_px, mpp) = {

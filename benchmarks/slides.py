@@ -15,8 +15,8 @@ import imagecodecs
 import numpy as np
 import tifffile
 
-from wsi_engine.files import atomic
-from wsi_engine.resample import resize
+from wsi_engine.common.files import atomic
+from wsi_engine.geometry.resample import resize
 
 GLASS = 243
 FORMATS = ("jpeg", "jpeg2000", "ome-tiff", "dicom")

@@ -17,8 +17,8 @@ import numpy as np
 from tiatoolbox.tools.stainnorm import get_normalizer
 from torchstain.numpy.normalizers import NumpyMacenkoNormalizer, NumpyReinhardNormalizer
 
-from wsi_engine.arrays import Pixels
-from wsi_engine.resample import resize
+from wsi_engine.common.arrays import Pixels
+from wsi_engine.geometry.resample import resize
 from wsi_engine.stain import StainSpec, fit_stain, make_targets
 from wsi_engine.stain.sample import stained_pixels
 

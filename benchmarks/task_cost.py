@@ -11,7 +11,7 @@ from distributed import Client, LocalCluster, wait
 
 from wsi_engine.options import Options
 from wsi_engine.pipeline.engine import Engine
-from wsi_engine.pipeline.stages import Stages
+from wsi_engine.pipeline.run import Stages
 from wsi_engine.slide.sources import find_one
 
 TASKS = 1000

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 import shapely
 
-from wsi_engine import UsageError, annotations
-from wsi_engine.annotations import rasterise, read_annotations
+from wsi_engine import UsageError
+from wsi_engine.slide import annotations
+from wsi_engine.slide.annotations import rasterise, read_annotations
 
 
 def ring(left, top, side):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from wsi_engine.fusion import vote
+from wsi_engine.analysis.fusion import vote
 
 TILES = np.array([[0.40, 0.35, 0.25, 0], [0.40, 0.35, 0.25, 0], [0, 0.45, 0, 0.55]], np.float32)
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wsi_engine.grid import Axis, Box, Frame, Grid
+from wsi_engine.geometry.grid import Axis, Box, Frame, Grid
 
 
 @st.composite

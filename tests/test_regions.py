@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wsi_engine.grid import Box, Frame, Grid
+from wsi_engine.analysis.regions import Heatmap, judge_image, judge_slide, outline
+from wsi_engine.geometry.grid import Box, Frame, Grid
 from wsi_engine.model import Card, RegionLimits
-from wsi_engine.regions import Heatmap, judge_image, judge_slide, outline
 
 CARD = Card(
     name="test",

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wsi_engine import tables
+from wsi_engine.common import tables
+from wsi_engine.common.tables import read_slide_list
 from wsi_engine.errors import UsageError
-from wsi_engine.tables import read_slide_list
 
 
 def listed(folder, content):

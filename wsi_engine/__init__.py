@@ -4,8 +4,8 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from wsi_engine.common.version import __version__
 from wsi_engine.errors import SlideError, TransientError, UsageError, WsiEngineError
-from wsi_engine.version import __version__
 
 if TYPE_CHECKING:
     from wsi_engine.api import Result, load, run, run_many, tile

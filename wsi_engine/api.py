@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from wsi_engine.common.signatures import keywords_of
 from wsi_engine.errors import SlideError
 from wsi_engine.options import Options, PathLike
 from wsi_engine.pipeline.batch import run_batch, tile_batch
 from wsi_engine.pipeline.engine import Engine
 from wsi_engine.result import Result, load
-from wsi_engine.signatures import keywords_of
 from wsi_engine.slide.sources import find_one, find_sources
 
 __all__ = ["Result", "load", "run", "run_many", "tile"]

@@ -14,14 +14,14 @@ from pydantic import ConfigDict, Field
 from shapely.geometry import shape
 from shapely.geometry.base import BaseGeometry
 
-from wsi_engine.arrays import Floats
+from wsi_engine.common.arrays import Floats
+from wsi_engine.common.files import UNREADABLE, size_bytes
+from wsi_engine.common.names import HEATMAP, OVERLAY, REGIONS_GEOJSON, RESULTS_MARK, SUMMARY_FILE, TILES_CSV
+from wsi_engine.common.text import encodable
 from wsi_engine.errors import SlideError, UsageError, explain
-from wsi_engine.files import UNREADABLE, size_bytes
-from wsi_engine.names import HEATMAP, OVERLAY, REGIONS_GEOJSON, RESULTS_MARK, SUMMARY_FILE, TILES_CSV
 from wsi_engine.options import PathLike
 from wsi_engine.outputs import words
 from wsi_engine.summary import RegionSummary, Scope, Status, Summary
-from wsi_engine.text import encodable
 
 _NOTEBOOK_PX = 900
 

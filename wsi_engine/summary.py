@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, PlainValidator
 
-from wsi_engine.names import SUMMARY_FILE
+from wsi_engine.common.names import SUMMARY_FILE
 from wsi_engine.options import Fusion, StainMethod
 
 NOTICE = "For research only. Not a diagnosis."
@@ -109,5 +109,5 @@ class Summary(_Record):
 
     @classmethod
     def read(cls, folder: Path) -> "Summary":
-        """May raise any of `wsi_engine.files.UNREADABLE`."""
+        """May raise any of `wsi_engine.common.files.UNREADABLE`."""
         return cls.model_validate(json.loads((folder / SUMMARY_FILE).read_bytes()))

@@ -65,7 +65,7 @@ def on_glass(model: Model, data: Path) -> Figures:
     import openslide
 
     from wsi_engine.backends import open_backend
-    from wsi_engine.resample import resize
+    from wsi_engine.geometry.resample import resize
 
     card = model.card
     with openslide.OpenSlide(data / "regions/A01.svs") as slide:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from wsi_engine.model import Card
-from wsi_training.labels import read_labels
+from wsi_training.data.labels import read_labels
 
 
 def bach_above_50(data: Path, card: Card) -> tuple[str, ...]:

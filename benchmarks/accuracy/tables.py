@@ -12,10 +12,10 @@ from typing import get_args
 
 from benchmarks.accuracy.splits import bach_above_50
 from wsi_engine.options import Fusion, StainMethod
+from wsi_training.data.labels import read_labels
 from wsi_training.evaluation.report import JSON_FILE
 from wsi_training.evaluation.results import Estimate, Evaluation
 from wsi_training.evaluation.run import evaluate_model
-from wsi_training.labels import read_labels
 from wsi_training.recipe import Finish, Recipe, load_recipe
 from wsi_training.train import train
 

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from prefect.artifacts import create_image_artifact, create_markdown_artifact
 
-from wsi_engine.names import OVERLAY
+from wsi_engine.common.names import OVERLAY
+from wsi_engine.common.text import printable
 from wsi_engine.outputs.pages.rendering import data_uri
 from wsi_engine.outputs.painting import fit, to_jpeg
 from wsi_engine.outputs.words import class_name, headline
 from wsi_engine.result import Result
 from wsi_engine.summary import NOTICE, Summary
-from wsi_engine.text import printable
 
 _PICTURE_PX = 768
 """The picture is stored in the server's database, since a browser cannot open a file on the worker's disk."""

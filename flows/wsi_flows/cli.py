@@ -10,10 +10,10 @@ from typing import Annotated
 import typer
 
 from wsi_engine.cli.options import with_options
+from wsi_engine.common.text import printable
 from wsi_engine.errors import UsageError, needs_extra
+from wsi_engine.execution.tuning import tune_process
 from wsi_engine.options import Options
-from wsi_engine.text import printable
-from wsi_engine.tuning import tune_process
 
 app = typer.Typer(no_args_is_help=True, help="Run slides as Prefect flows, and watch a folder for new scans.")
 
@@ -66,7 +66,7 @@ def _load_service() -> ModuleType:
         raise UsageError("`wsi-engine flows` needs Linux or macOS. On Windows, run it in WSL or a container.")
     tune_process()
     with needs_extra("flows", "`wsi-engine flows`"):
-        from wsi_flows import service
+        from wsi_flows.serve import service
 
     handler, logger = logging.StreamHandler(), logging.getLogger(__package__)
     handler.setFormatter(_Lines("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))

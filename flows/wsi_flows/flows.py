@@ -7,17 +7,17 @@ from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed
 
+from wsi_engine.common.names import SLIDES_CSV
+from wsi_engine.common.text import printable
 from wsi_engine.errors import SlideError, TransientError
-from wsi_engine.names import SLIDES_CSV
 from wsi_engine.options import Options
 from wsi_engine.outputs.words import headline
 from wsi_engine.pipeline.batch import slide_folders
-from wsi_engine.pipeline.catalogue import Catalogue
 from wsi_engine.pipeline.engine import Engine
 from wsi_engine.result import Result
 from wsi_engine.slide.sources import find_one, find_sources
+from wsi_engine.storage.listings import Catalogue
 from wsi_engine.summary import Summary
-from wsi_engine.text import printable
 from wsi_flows.artifacts import show_cohort, show_slide
 from wsi_flows.liveness import showing_life
 from wsi_flows.names import BAD_SLIDE, COHORT_FLOW, SLIDE_FLOW, SUPERSEDED

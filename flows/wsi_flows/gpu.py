@@ -26,7 +26,7 @@ def _may_use_gpu(options: Options) -> bool:
     if options.backend == "onnx":
         return False
     if options.scheduler is not None:
-        from wsi_engine.pipeline.gpu_workers import LOCAL_GPUS
+        from wsi_engine.execution.gpu_workers import LOCAL_GPUS
 
         return bool(options.scheduler == LOCAL_GPUS)
     try:

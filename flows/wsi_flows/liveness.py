@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from wsi_engine.names import RESULTS_MARK
+from wsi_engine.common.names import RESULTS_MARK
 
 
 def _lock_file(output: Path, run_id: str) -> Path:

@@ -9,9 +9,9 @@ from urllib.parse import unquote_to_bytes
 
 from pydantic import Field
 
+from wsi_engine.common.signatures import spread_options
 from wsi_engine.model import load_model
 from wsi_engine.options import Options, PathLike
-from wsi_engine.signatures import spread_options
 
 _R = TypeVar("_R")
 _URI = "file://"

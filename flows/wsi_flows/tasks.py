@@ -9,21 +9,22 @@ from typing import Any, ParamSpec, TypeVar
 from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
-from wsi_engine.analysis import Analysis
+from wsi_engine.analysis.record import Analysis
+from wsi_engine.common.names import STORE_NAME
+from wsi_engine.common.text import printable
 from wsi_engine.errors import SlideError, TransientError, UsageError, explain
-from wsi_engine.names import STORE_NAME
-from wsi_engine.pipeline import publishing, tiling
+from wsi_engine.execution.blocks import Scored
+from wsi_engine.pipeline import publish as publishing
+from wsi_engine.pipeline import tiling
 from wsi_engine.pipeline.batch import tile_batch
-from wsi_engine.pipeline.blocks import Scored
 from wsi_engine.pipeline.engine import Engine
 from wsi_engine.pipeline.failures import as_ours
-from wsi_engine.pipeline.folders import SlideFolder
 from wsi_engine.pipeline.guarded import process
 from wsi_engine.pipeline.plan import Plan
-from wsi_engine.pipeline.stages import Stages
+from wsi_engine.pipeline.run import Stages
 from wsi_engine.slide.sources import Source
+from wsi_engine.storage.output_folder import SlideFolder
 from wsi_engine.summary import Summary
-from wsi_engine.text import printable
 from wsi_flows.gpu import gpu_slot
 
 _P = ParamSpec("_P")

@@ -66,8 +66,8 @@ def models(tmp_path_factory):
             return load_model(name)
         import torch
 
+        from wsi_engine.model.convert.export import export_model
         from wsi_engine.model.networks import build_network
-        from wsi_engine.model.networks.export import export_model
 
         kind, arguments, (width, height) = NETWORKS[name]
         torch.manual_seed(0)

@@ -16,7 +16,7 @@ import pytest
 
 from tests.backends.rounding import rounding_session
 from wsi_engine.backends import driver
-from wsi_engine.backends.trt.library import library_of
+from wsi_engine.backends.tensorrt.library import library_of
 from wsi_engine.model.session import run
 
 _WHY = "needs NVIDIA's bindings, which `make test` installs on x86-64 Linux"

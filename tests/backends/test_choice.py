@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from tests.support.processes import wsi_engine
-from wsi_engine.backends import compile_if_possible, driver, open_backend, torch_device
+from wsi_engine.backends import compile_if_possible, driver, open_backend
+from wsi_engine.backends import torch as torch_device
 from wsi_engine.backends.gpu import open_torch
 from wsi_engine.errors import BackendError, ModelError, UsageError
 from wsi_engine.model import load_model

@@ -12,9 +12,10 @@ from tests.support.processes import wait_until
 from tests.support.results import outcome, run, tiles
 from wsi_engine.backends import Choice, driver, open_backend
 from wsi_engine.errors import BackendError
+from wsi_engine.execution import blocks, cluster, threads
 from wsi_engine.options import Options
-from wsi_engine.pipeline import blocks, cluster, engine, threads
-from wsi_engine.pipeline.stages import Stages
+from wsi_engine.pipeline import engine
+from wsi_engine.pipeline.run import Stages
 from wsi_engine.slide.sources import find_one
 
 

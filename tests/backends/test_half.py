@@ -6,7 +6,7 @@ from onnx import numpy_helper
 from tests.backends.rounding import rounding_session
 from tests.model import foreign
 from wsi_engine.backends.half import to_half
-from wsi_engine.model.importing.importer import import_model
+from wsi_engine.model.convert.importer import import_model
 from wsi_engine.model.session import fold, open_session, run
 
 

@@ -12,8 +12,8 @@ from tests.support.results import run, tiles
 from wsi_engine.backends import driver
 from wsi_engine.backends.batching import BatchedBackend
 from wsi_engine.backends.gpu import compile_model, open_torch
-from wsi_engine.backends.onnx_cpu import OnnxBackend
-from wsi_engine.backends.trt.library import open_libraries
+from wsi_engine.backends.onnx import OnnxBackend
+from wsi_engine.backends.tensorrt.library import open_libraries
 from wsi_engine.errors import BackendError
 from wsi_engine.model import bundled_names, load_model
 from wsi_engine.model import session as plain

@@ -17,18 +17,19 @@ from typer.testing import CliRunner
 from tests.backends import stand_in
 from tests.backends.stand_in import cuda, lean, rtx
 from tests.model import foreign
-from wsi_engine.backends import compile_if_possible, trt
+from wsi_engine.backends import compile_if_possible
+from wsi_engine.backends import tensorrt as trt
 from wsi_engine.backends.base import RefusedError
 from wsi_engine.backends.gpu import compile_model
-from wsi_engine.backends.onnx_cpu import OnnxBackend
-from wsi_engine.backends.trt.builder import build_engine
-from wsi_engine.backends.trt.cache import cache_folder
-from wsi_engine.backends.trt.library import library_of
+from wsi_engine.backends.onnx import OnnxBackend
+from wsi_engine.backends.tensorrt.builder import build_engine
+from wsi_engine.backends.tensorrt.cache import cache_folder
+from wsi_engine.backends.tensorrt.library import library_of
 from wsi_engine.cli.app import app
 from wsi_engine.errors import BackendError, ModelError
 from wsi_engine.model import bundled_names, load_model
+from wsi_engine.model.convert.importer import import_model
 from wsi_engine.model.drawn import drawn_tiles
-from wsi_engine.model.importing.importer import import_model
 
 
 @pytest.fixture

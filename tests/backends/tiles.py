@@ -1,10 +1,10 @@
 """Real tiles, as a run would give them to a model."""
 
+from wsi_engine.execution.blocks import cut_tiles, prepare
 from wsi_engine.options import Options
-from wsi_engine.pipeline.blocks import cut_tiles, prepare
 from wsi_engine.pipeline.engine import Engine
 from wsi_engine.pipeline.plan import make_block
-from wsi_engine.pipeline.stages import Stages
+from wsi_engine.pipeline.run import Stages
 from wsi_engine.slide.sources import find_one
 
 

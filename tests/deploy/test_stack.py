@@ -18,8 +18,8 @@ import pytest
 from tests.flows.servers import Api, Process, eventually, free_port, scan_ready, scratch_env
 from tests.support import results
 from tests.support.synthetic import lesion_slide
-from wsi_engine.pipeline.folders import SlideFolder
 from wsi_engine.slide.sources import Source
+from wsi_engine.storage.output_folder import SlideFolder
 
 PASSWORD = "p@ss/w:rd#1"
 pytestmark = pytest.mark.skipif(

@@ -34,7 +34,7 @@ def with_full_disk(times, *arguments, **parameters):
 
 
 def with_change_during_inference(path, **parameters):
-    from wsi_engine.pipeline.stages import Stages
+    from wsi_engine.pipeline.run import Stages
 
     def infer(stages, plan, real=Stages.infer):
         os.utime(path, (1, 1))
@@ -48,7 +48,7 @@ def on_a_gpu(*arguments, wait_s=45, **parameters):
     """As on a machine that has one. Also gives the slots that were taken while the tiles were scored."""
     from prefect import get_client
 
-    from wsi_engine.pipeline.stages import Stages
+    from wsi_engine.pipeline.run import Stages
     from wsi_flows import gpu
 
     taken = []
@@ -73,7 +73,7 @@ def judge(run_id, output, *, grace_s):
 
     from prefect import get_client
 
-    from wsi_flows import runs
+    from wsi_flows.watch import runs
 
     with (
         get_client(sync_client=True) as client,

@@ -23,8 +23,8 @@ from tests.support import results
 from tests.support.processes import COMMAND
 from tests.support.processes import wsi_engine as command
 from tests.support.synthetic import corrupt_tile, lesion_slide
-from wsi_engine.pipeline.folders import SlideFolder
 from wsi_engine.slide.sources import find_one
+from wsi_engine.storage.output_folder import SlideFolder
 from wsi_flows.liveness import showing_life
 
 ODD_NAME = "{{ 7*7 }} {x} <b>=1+1 $ref |é *a*.svs"

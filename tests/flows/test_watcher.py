@@ -16,11 +16,11 @@ from tests.support.synthetic import lesion_slide, overwrite, picture, write_tiff
 from wsi_engine.errors import TransientError
 from wsi_engine.options import Options
 from wsi_engine.pipeline.engine import Engine
-from wsi_engine.pipeline.folders import SlideFolder, prepare_output
 from wsi_engine.slide.opening import open_slide
 from wsi_engine.slide.sources import find_one
-from wsi_flows import arrivals, probe, watcher
-from wsi_flows.watcher import Outcome, Watcher
+from wsi_engine.storage.output_folder import SlideFolder, prepare_output
+from wsi_flows.watch import arrivals, probe, watcher
+from wsi_flows.watch.watcher import Outcome, Watcher
 
 SETTLE_S, PATIENCE_S = 30, 600
 

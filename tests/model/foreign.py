@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from wsi_engine.backends.onnx_cpu import OnnxBackend
+from wsi_engine.backends.onnx import OnnxBackend
 
 SIDE = 16
 ANSWERS = {"classes": "tumour,fat,stroma", "lesions": "tumour", "carcinoma": "tumour", "mpp": 1, "scaling": "0..1"}

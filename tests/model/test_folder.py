@@ -3,7 +3,7 @@ import shutil
 import onnx
 import pytest
 
-from wsi_engine.backends.onnx_cpu import OnnxBackend
+from wsi_engine.backends.onnx import OnnxBackend
 from wsi_engine.errors import ModelError, UsageError
 from wsi_engine.model import CARD_FILE, GRAPH_FILE, bundled_names, load_model
 from wsi_engine.model.folder import new_folder

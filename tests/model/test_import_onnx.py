@@ -6,8 +6,8 @@ from PIL import Image
 
 from tests.model.foreign import ANSWERS, SIDE, served, softmax, tiles, weights, write_onnx
 from wsi_engine.errors import ModelError, UsageError
-from wsi_engine.model.importing import importer
-from wsi_engine.model.importing.importer import import_model
+from wsi_engine.model.convert import importer
+from wsi_engine.model.convert.importer import import_model
 from wsi_engine.model.session import open_session, run
 
 CLASSES = ("tumour", "fat", "stroma")

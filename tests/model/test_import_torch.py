@@ -15,7 +15,7 @@ from tests.model.foreign import served, tiles
 from tests.support import results
 from tests.support.synthetic import picture, write_tiff
 from wsi_engine.errors import ModelError
-from wsi_engine.model.importing.importer import import_model
+from wsi_engine.model.convert.importer import import_model
 from wsi_engine.model.networks import load_network
 
 MEAN, STD = [0.7238, 0.5716, 0.6779], [0.112, 0.1459, 0.1089]

@@ -9,8 +9,8 @@ from torch import nn
 
 from wsi_engine.errors import ModelError
 from wsi_engine.model import CARD_FILE, Card, NetworkSpec, load_model
+from wsi_engine.model.convert.export import export_model
 from wsi_engine.model.networks import build_network, load_network
-from wsi_engine.model.networks.export import export_model
 
 XCEPTION_TAPS = ["block8", "block9", "block10", "block11", "block12", "act3"]
 

@@ -12,15 +12,15 @@ from typer.testing import CliRunner
 from tests.support import results
 from tests.support.synthetic import COLOURS, picture, write_tiff
 from wsi_engine.backends import open_backend
-from wsi_engine.backends.onnx_cpu import OnnxBackend
+from wsi_engine.backends.onnx import OnnxBackend
 from wsi_engine.cli.app import app
 from wsi_engine.errors import ModelError, SlideError, UsageError
 from wsi_engine.model import load_model
-from wsi_engine.model import quantize as quantizing
+from wsi_engine.model.convert import quantize as quantizing
+from wsi_engine.model.convert.importer import import_model
+from wsi_engine.model.convert.int8_graph import write_int8_graph
+from wsi_engine.model.convert.quantize import DisagreementError
 from wsi_engine.model.folder import INT8_GRAPH_FILE
-from wsi_engine.model.importing.importer import import_model
-from wsi_engine.model.int8_graph import write_int8_graph
-from wsi_engine.model.quantize import DisagreementError
 from wsi_engine.model.session import open_session, run
 from wsi_engine.options import Options
 from wsi_engine.pipeline.engine import Engine

@@ -10,7 +10,7 @@ import pytest
 
 import wsi_engine
 from tests.support.synthetic import corrupt_tile, lesion_slide
-from wsi_engine.names import QUPATH_SCRIPT
+from wsi_engine.common.names import QUPATH_SCRIPT
 
 QUOTED = 'it\'s ${1+1} "x".1.svs'
 

@@ -10,9 +10,9 @@ import wsi_engine
 from tests.support.processes import wsi_engine as command
 from tests.support.results import outcome, run
 from tests.support.synthetic import lesion_slide
-from wsi_engine.pipeline import cluster
-from wsi_engine.pipeline.folders import SlideFolder
+from wsi_engine.execution import cluster
 from wsi_engine.slide.sources import find_one
+from wsi_engine.storage.output_folder import SlideFolder
 from wsi_engine.summary import Summary
 
 

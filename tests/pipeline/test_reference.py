@@ -8,9 +8,9 @@ import torch
 
 from tests.support.results import heatmap, run, tiles
 from tests.support.synthetic import write_svs
+from wsi_engine.geometry.resample import resize
 from wsi_engine.model import bundled_names, load_model
 from wsi_engine.model.networks import load_network
-from wsi_engine.resample import resize
 
 
 def plain_loop(path, model, boxes):

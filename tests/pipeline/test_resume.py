@@ -12,15 +12,15 @@ import pytest
 from tests.support.processes import wsi_engine
 from tests.support.results import outcome, run, table
 from tests.support.synthetic import lesion_slide
-from wsi_engine.backends.onnx_cpu import OnnxBackend
+from wsi_engine.backends.onnx import OnnxBackend
 from wsi_engine.outputs import writers
-from wsi_engine.pipeline.journal import Log
+from wsi_engine.storage.checkpoint import Log
 from wsi_engine.summary import Summary
 
 # Loaded by every Python process that the test starts, the engine's own included.
 FAULTS = """
 import os, signal, threading, time
-from wsi_engine.pipeline import stages
+from wsi_engine.pipeline import run as stages
 score, survey, blocks = stages.score, stages.survey_slide, []
 stages.survey_slide = lambda reader, *rest: os.abort() if "poison" in reader.info.path.name else survey(reader, *rest)
 def faulty(job, prepared):

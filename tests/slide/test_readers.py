@@ -11,8 +11,8 @@ import tifffile
 from PIL import Image
 
 from tests.support.synthetic import picture, write_svs, write_tiff
-from wsi_engine.grid import Box, Frame
-from wsi_engine.resample import resize
+from wsi_engine.geometry.grid import Box, Frame
+from wsi_engine.geometry.resample import resize
 from wsi_engine.slide.base import cheapest_level
 from wsi_engine.slide.mosaic import Mosaic, tiles_of
 from wsi_engine.slide.opening import open_slide

@@ -6,7 +6,7 @@ import tifffile
 
 from tests.support.results import run
 from tests.support.synthetic import glass, picture
-from wsi_engine.resample import resize
+from wsi_engine.geometry.resample import resize
 
 SCAN = picture(1536, 1280, ("normal", (128, 128, 1280, 1152)), ("invasive", (512, 640, 896, 1024)))
 PHOTO = picture(500, 400, ("benign", (50, 50, 450, 350)))

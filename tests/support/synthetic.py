@@ -3,7 +3,7 @@
 import numpy as np
 import tifffile
 
-from wsi_engine.resample import resize
+from wsi_engine.geometry.resample import resize
 
 GLASS = (243, 243, 243)
 COLOURS = {

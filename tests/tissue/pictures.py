@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import openslide
 
-from wsi_engine.resample import resize
+from wsi_engine.geometry.resample import resize
 from wsi_engine.tissue import MASK_MPP
 
 GLASSES = [(255, 255, 255), (240, 240, 240), (180, 180, 180), (240, 234, 208), (214, 226, 244), (244, 226, 236)]

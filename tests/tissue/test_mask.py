@@ -18,7 +18,7 @@ from tests.tissue.pictures import (
     pixels,
     stained,
 )
-from wsi_engine.resample import resize
+from wsi_engine.geometry.resample import resize
 from wsi_engine.tissue import MASK_MPP, brightfield_problem, find_tissue
 
 

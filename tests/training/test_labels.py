@@ -1,7 +1,7 @@
 import pytest
 
 from wsi_engine.errors import UsageError
-from wsi_training.labels import Example, Vocabulary, read_labels
+from wsi_training.data.labels import Example, Vocabulary, read_labels
 
 CLASSES = ("normal", "benign", "in_situ", "invasive")
 

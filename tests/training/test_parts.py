@@ -9,14 +9,14 @@ import torch
 
 from wsi_engine.model.networks.multiscale import MultiscaleArguments, MultiscaleCnn
 from wsi_engine.stain import StainFit
-from wsi_training.augment import Augmentation, cut
-from wsi_training.fields import Field
-from wsi_training.fit import tile_losses
-from wsi_training.labels import Example
-from wsi_training.recipe import Source, load_recipe
-from wsi_training.sampler import Batch, Sampler
-from wsi_training.split import hold_out, make_folds
-from wsi_training.svm import add_svm
+from wsi_training.data.augment import cut
+from wsi_training.data.fields import Field
+from wsi_training.data.labels import Example
+from wsi_training.data.sampler import Batch, Sampler
+from wsi_training.data.split import hold_out, make_folds
+from wsi_training.fitting.fit import tile_losses
+from wsi_training.fitting.svm import add_svm
+from wsi_training.recipe import Augmentation, Source, load_recipe
 
 CARD = load_recipe("araujo")[0].card
 SMALL = CARD.model_copy(update={"tile_width_px": 32, "tile_height_px": 32})

@@ -14,9 +14,9 @@ from wsi_engine.cli.app import app
 from wsi_engine.errors import UsageError
 from wsi_engine.model import load_model
 from wsi_engine.model.networks import load_network
-from wsi_training import fit
+from wsi_training.fitting import fit
+from wsi_training.fitting.start import start_network
 from wsi_training.recipe import NetworkRecipe, Recipe, bundled_recipes, load_recipe
-from wsi_training.start import start_network
 from wsi_training.train import train
 
 RECIPE = """

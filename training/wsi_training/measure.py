@@ -9,15 +9,15 @@ import torch
 from wsi_engine.model import Model
 from wsi_engine.model.folder import write_card
 from wsi_engine.model.networks import Network
-from wsi_training.dataset import Dataset
+from wsi_training.data.dataset import Dataset
+from wsi_training.data.sampler import Batch
 from wsi_training.evaluation.report import Activations, Curves, Features, write_report
 from wsi_training.evaluation.run import evaluate_model
-from wsi_training.fit import Epoch, infer
+from wsi_training.fitting.fit import Epoch, infer
+from wsi_training.fitting.run import Run
+from wsi_training.fitting.start import base_model
 from wsi_training.progress import say
 from wsi_training.recipe import Recipe
-from wsi_training.run import Run
-from wsi_training.sampler import Batch
-from wsi_training.start import base_model
 
 
 def measure(model: Model, network: Network, run: Run, histories: Sequence[list[Epoch]], tiles: Batch) -> Model:

@@ -2,17 +2,46 @@
 
 import tomllib
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, PositiveFloat, ValidationError, field_validator, model_validator
 
+from wsi_engine.common.records import Share, Strict
 from wsi_engine.errors import UsageError, explain
 from wsi_engine.model import Card
-from wsi_engine.records import Share, Strict
-from wsi_training.augment import Augmentation
 
 _HERE = Path(__file__).parent
 PRETRAINED, RANDOM = "pretrained", "random"
+
+
+_Zoom = Annotated[float, Field(ge=0.25, le=4)]
+
+
+class Augmentation(Strict):
+    """The `[augment]` table of a recipe. The defaults change nothing but a tile's place and orientation."""
+
+    place: Literal["anywhere", "grid", "centre"] = "anywhere"
+    """Where in an image a tile is cut. `grid` is at 50% overlap; `centre` suits tiles as large as an image."""
+    shift: Share = 0
+    """How far a tile may then move, as a share of its size. Beyond its edge an image is mirrored."""
+    flips: bool = True
+    """The eight quarter turns and mirror images."""
+    rotation_degrees: float = Field(default=0, ge=0, le=180)
+    scale: tuple[_Zoom, _Zoom] = (1, 1)
+    """The range of a tile's um/px, as multiples of the model's."""
+    stain_fit: Share = 0
+    """Jitter of the stain fit, since a fit on one image is not a fit on a whole slide."""
+    colour: float = Field(default=0, ge=0, le=2)
+    """How much the dyes, the light and the camera vary. 1 spans different laboratories."""
+    blur: Share = 0
+    """The share of tiles that are blurred or sharpened."""
+    jpeg: Share = 0
+    glass: Share = 0
+    """The share of tiles partly covered by glass, as at the edge of a section."""
+    mix: Share = 0
+    """The share of tiles partly covered by normal tissue, as at the edge of a lesion."""
+    ink: Share = 0
+    """The share of tiles with specks or smears of margin ink."""
 
 
 class NetworkRecipe(Strict):

@@ -8,20 +8,20 @@ import torch
 from wsi_engine.backends import compile_if_possible
 from wsi_engine.errors import UsageError
 from wsi_engine.model import Card, Model
-from wsi_engine.model.networks.export import export_model
+from wsi_engine.model.convert.export import export_model
 from wsi_engine.model.networks.multiscale import MultiscaleCnn
-from wsi_training.dataset import read_datasets
+from wsi_training.data.dataset import read_datasets
+from wsi_training.data.fields import read_fields
+from wsi_training.data.labels import Example, Vocabulary
+from wsi_training.data.outlines import labelled_areas
 from wsi_training.evaluation.report import prepare_folder
-from wsi_training.fields import read_fields
-from wsi_training.finish import finish_network
-from wsi_training.labels import Example, Vocabulary
+from wsi_training.fitting.finish import finish_network
+from wsi_training.fitting.run import Run, cross_validate
+from wsi_training.fitting.start import base_model, start_network
+from wsi_training.fitting.svm import FOLDS as SVM_FOLDS
 from wsi_training.measure import measure
-from wsi_training.outlines import labelled_areas
 from wsi_training.progress import say, stage
 from wsi_training.recipe import Recipe
-from wsi_training.run import Run, cross_validate
-from wsi_training.start import base_model, start_network
-from wsi_training.svm import FOLDS as SVM_FOLDS
 from wsi_training.workspace import open_checkpoints, replacing_model
 
 

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from wsi_engine.common.files import write_text
 from wsi_engine.errors import UsageError, explain
-from wsi_engine.files import write_text
 from wsi_engine.model import CARD_FILE, GRAPH_FILE
 from wsi_engine.model.folder import INT8_GRAPH_FILE
-from wsi_training.dataset import Dataset
+from wsi_training.data.dataset import Dataset
 from wsi_training.evaluation.report import JSON_FILE, PAGE_FILE
+from wsi_training.fitting.start import base_model
 from wsi_training.progress import say
 from wsi_training.recipe import NetworkRecipe, Recipe
-from wsi_training.start import base_model
 
 _SHAPES_TRAINING = {"tile_width_px", "tile_height_px", "mpp", "classes", "lesion_classes", "carcinoma_classes", "stain"}
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, Protocol
 
-from wsi_engine.arrays import Floats, Pixels
+from wsi_engine.common.arrays import Floats, Pixels
 from wsi_engine.errors import BackendError
 
 Precision = Literal["fp16", "fp32"]

@@ -12,8 +12,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from wsi_engine.arrays import Floats, Pixels
 from wsi_engine.backends.base import GpuMemoryError, Precision
+from wsi_engine.common.arrays import Floats, Pixels
 from wsi_engine.errors import BackendError, explain
 from wsi_engine.model import Card
 

@@ -59,7 +59,7 @@ def _why_no_gpu() -> str | None:
 
 
 def _onnx(model: Model, reason: str) -> Choice:
-    from wsi_engine.backends.onnx_cpu import Int8Backend, OnnxBackend
+    from wsi_engine.backends.onnx import Int8Backend, OnnxBackend
 
     int8 = model.card.int8
     return Choice(Int8Backend(model, int8.margin) if int8 else OnnxBackend(model), reason)

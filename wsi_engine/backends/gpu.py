@@ -14,7 +14,7 @@ from wsi_engine.model import CARD_FILE, Model
 
 if TYPE_CHECKING:
     from wsi_engine.backends.batching import BatchedBackend
-    from wsi_engine.backends.trt.serving import Compiled
+    from wsi_engine.backends.tensorrt.serving import Compiled
 
 _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ _PRECISION = "WSI_ENGINE_PRECISION"
 def compile_model(model: Model, precision: Precision | None = None, *, rebuild: bool = False) -> "Compiled":
     """The model on TensorRT, built first unless the cache holds it."""
     driver.count_gpus()
-    from wsi_engine.backends.trt.serving import open_engine
+    from wsi_engine.backends.tensorrt.serving import open_engine
 
     return _in_best_precision(lambda each: open_engine(model, each, rebuild=rebuild), precision)
 
@@ -33,7 +33,7 @@ def compile_if_possible(model: Model) -> Path | None:
     """The model's engine for this GPU. None without a GPU or TensorRT; and, with a warning, if it cannot be built."""
     try:
         driver.count_gpus()
-        from wsi_engine.backends.trt.library import open_libraries
+        from wsi_engine.backends.tensorrt.library import open_libraries
 
         open_libraries()
     except BackendError:
@@ -56,7 +56,7 @@ def open_torch(model: Model, precision: Precision | None = None, *, on_gpu: bool
 
     def attempt(precision: Precision) -> BatchedBackend:
         try:
-            from wsi_engine.backends.torch_device import TorchDevice
+            from wsi_engine.backends.torch import TorchDevice
 
             device = TorchDevice(model, precision, on_gpu=on_gpu)
         except (ImportError, OSError) as error:

@@ -4,7 +4,7 @@ import numpy as np
 
 from wsi_engine.backends.base import Precision, RefusedError
 from wsi_engine.backends.batching import BatchedBackend
-from wsi_engine.backends.onnx_cpu import OnnxBackend
+from wsi_engine.backends.onnx import OnnxBackend
 from wsi_engine.model import Model
 from wsi_engine.model.drawn import drawn_tiles
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from wsi_engine.common.text import printable
+from wsi_engine.common.version import __version__
 from wsi_engine.errors import UsageError, WsiEngineError
-from wsi_engine.text import printable
-from wsi_engine.version import __version__
 
 _COMMANDS = {
     "run": "wsi_engine.cli.run:run",

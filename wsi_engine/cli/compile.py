@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from wsi_engine.text import printable
+from wsi_engine.common.text import printable
 
 
 def compile_command(

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from wsi_engine.text import printable
+from wsi_engine.common.text import printable
 
 
 def info(
@@ -69,7 +69,7 @@ def _of_slide(path: Path) -> dict[str, Any]:
 
 
 def _of_store(path: Path) -> dict[str, Any]:
-    from wsi_engine.outputs.tile_store import open_store
+    from wsi_engine.storage.tile_store import open_store
 
     manifest, survey, _ = open_store(path)
     frame = survey.facts.frame

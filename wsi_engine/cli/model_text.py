@@ -2,8 +2,8 @@
 
 import json
 
+from wsi_engine.common.text import printable
 from wsi_engine.model import Model
-from wsi_engine.text import printable
 
 
 def model_json(model: Model) -> str:

@@ -8,10 +8,10 @@ import typer
 from typer.core import TyperGroup
 
 from wsi_engine.cli.options import Inputs
+from wsi_engine.common.text import printable
 from wsi_engine.errors import UsageError, needs_extra
+from wsi_engine.execution.tuning import tune_process
 from wsi_engine.options import Options
-from wsi_engine.text import printable
-from wsi_engine.tuning import tune_process
 
 
 class _Group(TyperGroup):
@@ -95,8 +95,8 @@ def import_(
     from wsi_engine.cli.model_text import print_model
 
     with needs_extra("models", "Importing a model"):
-        from wsi_engine.model.importing.facts import Facts
-        from wsi_engine.model.importing.importer import import_model
+        from wsi_engine.model.convert.facts import Facts
+        from wsi_engine.model.convert.importer import import_model
 
     def ask(question: str) -> str:
         return str(typer.prompt(printable(question), prompt_suffix="\n> ", err=True))
@@ -124,7 +124,7 @@ def quantize(
     """Copy a model with an 8-bit graph for the CPU, if that gives the same class for 99% of these slides' tiles."""
     tune_process()
     with needs_extra("models", "Quantizing a model"):
-        from wsi_engine.model.quantize import CALIBRATION_TILES, MIN_CHECKED_TILES, quantize
+        from wsi_engine.model.convert.quantize import CALIBRATION_TILES, MIN_CHECKED_TILES, quantize
     from wsi_engine.cli.model_text import print_quantized
     from wsi_engine.model import load_model
     from wsi_engine.model.folder import new_folder

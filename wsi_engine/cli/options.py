@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from wsi_engine.signatures import spread_options
+from wsi_engine.common.signatures import spread_options
 
 _TYPES: dict[str, Any] = {"output": str, "model": str, "roi": str | None, "scheduler": str | None}
 """Where Python takes more than a command line can give."""

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 from wsi_engine.cli.options import Inputs, with_options
-from wsi_engine.names import INDEX_PAGE
+from wsi_engine.common.names import INDEX_PAGE
+from wsi_engine.execution.tuning import tune_process
 from wsi_engine.options import Options
-from wsi_engine.tuning import tune_process
 
 if TYPE_CHECKING:
     from wsi_engine.pipeline.engine import Engine
-    from wsi_engine.pipeline.stages import Progress
+    from wsi_engine.pipeline.run import Progress
     from wsi_engine.pipeline.storing import Tiled
     from wsi_engine.slide.sources import Source
     from wsi_engine.summary import Status, Summary

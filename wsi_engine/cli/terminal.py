@@ -21,7 +21,7 @@ from rich.progress import (
 )
 from rich.text import Text
 
-from wsi_engine.text import printable
+from wsi_engine.common.text import printable
 
 _LOG_EVERY_S = 30
 

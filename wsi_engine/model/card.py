@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, StringConstraints, model_validator
 
+from wsi_engine.common.records import Share, Strict
 from wsi_engine.options import MAX_OVERLAP
-from wsi_engine.records import Share, Strict
 from wsi_engine.stain import StainSpec
 
 MAX_CLASSES = 1000

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from wsi_engine.arrays import Floats, Pixels
+from wsi_engine.common.arrays import Floats, Pixels
 from wsi_engine.model.card import Card
 from wsi_engine.stain.spec import EOSIN, HAEMATOXYLIN
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from wsi_engine.common.files import write_text
 from wsi_engine.errors import ModelError, UsageError, explain
-from wsi_engine.files import write_text
 from wsi_engine.model.card import Card
 from wsi_engine.model.hub import Repository, hub_repository
 

@@ -2,7 +2,7 @@
 
 import colorsys
 
-from wsi_engine.arrays import Rgb
+from wsi_engine.common.arrays import Rgb
 from wsi_engine.model import Card
 from wsi_engine.summary import ModelSummary
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from wsi_engine.analysis import Analysis
-from wsi_engine.arrays import Floats, divide_or_nan
+from wsi_engine.analysis.record import Analysis
+from wsi_engine.common.arrays import Floats, divide_or_nan
 from wsi_engine.outputs.colours import class_colours
 from wsi_engine.outputs.ome_zarr import create_image
 

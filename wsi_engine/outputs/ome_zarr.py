@@ -9,7 +9,7 @@ import numpy as np
 import zarr
 from numcodecs import Blosc
 
-from wsi_engine.arrays import Rgb
+from wsi_engine.common.arrays import Rgb
 from wsi_engine.outputs.colours import to_hex
 
 _AXES = [{"name": "c", "type": "channel"}] + [{"name": name, "type": "space", "unit": "micrometer"} for name in "yx"]

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from wsi_engine.analysis import Analysis
-from wsi_engine.arrays import Pixels, Rgb
+from wsi_engine.analysis.record import Analysis
+from wsi_engine.common.arrays import Pixels, Rgb
 from wsi_engine.outputs.colours import OUTLINE, class_colours
 from wsi_engine.outputs.painting import fit, left_out, mark, paint_classes, paint_outlines, scale_bar, to_jpeg
 from wsi_engine.outputs.words import area, class_name, headline, shown_classes, tint_note

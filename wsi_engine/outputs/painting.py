@@ -10,11 +10,11 @@ import simplejpeg
 from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
-from wsi_engine.analysis import Analysis
-from wsi_engine.arrays import Mask, Pixels, Rgb
+from wsi_engine.analysis.record import Analysis
+from wsi_engine.common.arrays import Mask, Pixels, Rgb
+from wsi_engine.geometry.resample import resize
 from wsi_engine.model import Card
 from wsi_engine.outputs.colours import INK, OUTLINE, OUTSIDE_ROI, UNREADABLE, class_colours
-from wsi_engine.resample import resize
 from wsi_engine.summary import RegionSummary
 
 VEIL_OPACITY = 0.75

@@ -3,8 +3,8 @@
 from importlib.resources import files
 from pathlib import Path
 
-from wsi_engine.files import write_text
-from wsi_engine.names import QUPATH_SCRIPT
+from wsi_engine.common.files import write_text
+from wsi_engine.common.names import QUPATH_SCRIPT
 
 
 def write_qupath_script(path: Path) -> None:

@@ -5,7 +5,7 @@ import io
 from collections.abc import Mapping
 from pathlib import Path
 
-from wsi_engine.files import write_text
+from wsi_engine.common.files import write_text
 from wsi_engine.summary import Summary
 
 _COLUMNS = ("slide", "status", "label", "scope", "carcinoma", "needs_review", "error", "output", "tiles", "mpp")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from wsi_engine.analysis import Analysis
+from wsi_engine.analysis.record import Analysis
 
 
 def write_tiles_csv(analysis: Analysis, path: Path) -> None:

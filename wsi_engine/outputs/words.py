@@ -2,8 +2,8 @@
 
 from pathlib import PurePath
 
+from wsi_engine.common.text import encodable
 from wsi_engine.summary import Summary
-from wsi_engine.text import encodable
 
 SCOPES = {"slide": "whole slide", "image": "one image", "roi": "region of interest only"}
 _STATUSES = {

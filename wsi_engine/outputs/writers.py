@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from wsi_engine.analysis import Analysis
-from wsi_engine.names import HEATMAP, OVERLAY, REGIONS_GEOJSON, REPORT_PAGE, THUMBNAIL, TILES_CSV, TILES_GEOJSON
+from wsi_engine.analysis.record import Analysis
+from wsi_engine.common.names import HEATMAP, OVERLAY, REGIONS_GEOJSON, REPORT_PAGE, THUMBNAIL, TILES_CSV, TILES_GEOJSON
 from wsi_engine.outputs.geojson import write_regions_geojson, write_tiles_geojson
 from wsi_engine.outputs.heatmap import write_heatmap
 from wsi_engine.outputs.overlay import write_overlay, write_thumbnail

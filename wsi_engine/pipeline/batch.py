@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from wsi_engine.pipeline.catalogue import Catalogue
 from wsi_engine.pipeline.engine import Engine
-from wsi_engine.pipeline.folders import SlideFolder, prepare_output
 from wsi_engine.pipeline.guarded import process
 from wsi_engine.pipeline.lanes import in_lanes
-from wsi_engine.pipeline.publishing import ANALYSE
-from wsi_engine.pipeline.stages import Progress, no_progress
+from wsi_engine.pipeline.publish import ANALYSE
+from wsi_engine.pipeline.run import Progress, no_progress
 from wsi_engine.pipeline.storing import TILE, Tiled
 from wsi_engine.slide.sources import Source
+from wsi_engine.storage.listings import Catalogue
+from wsi_engine.storage.output_folder import SlideFolder, prepare_output
 from wsi_engine.summary import Summary
 
 

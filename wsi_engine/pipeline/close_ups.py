@@ -3,11 +3,11 @@
 import numpy as np
 import shapely
 
-from wsi_engine.analysis import Analysis, CloseUp
-from wsi_engine.arrays import Floats, Pixels
-from wsi_engine.grid import Box, Frame
-from wsi_engine.pipeline.blocks import Block, Job, cut_tiles, prepare
-from wsi_engine.pipeline.mapping import Map
+from wsi_engine.analysis.record import Analysis, CloseUp
+from wsi_engine.common.arrays import Floats, Pixels
+from wsi_engine.execution.blocks import Block, Job, cut_tiles, prepare
+from wsi_engine.execution.mapping import Map
+from wsi_engine.geometry.grid import Box, Frame
 from wsi_engine.slide.base import Reader
 from wsi_engine.slide.mosaic import Mosaic
 

@@ -8,14 +8,14 @@ from functools import cache
 from pathlib import Path
 from typing import Self
 
-from wsi_engine.annotations import read_annotations
 from wsi_engine.backends import Choice, open_backend
+from wsi_engine.common.version import __version__
+from wsi_engine.execution.threads import Feeding, Scheduler, Threads
 from wsi_engine.model import load_model
 from wsi_engine.options import Options
-from wsi_engine.pipeline.threads import Feeding, Scheduler, Threads
+from wsi_engine.slide.annotations import read_annotations
 from wsi_engine.slide.sources import Source
 from wsi_engine.summary import ModelSummary, Settings, Summary
-from wsi_engine.version import __version__
 
 _log = logging.getLogger(__name__)
 _LIBRARIES = ("onnxruntime", "openslide-bin", "tifffile", "numpy", "opencv-python-headless")
@@ -41,7 +41,7 @@ class Engine:
         self.threads = Threads(options.threads, self.stop)
         self.scheduler: Scheduler = self.threads
         if options.scheduler is not None:
-            from wsi_engine.pipeline.cluster import Cluster
+            from wsi_engine.execution.cluster import Cluster
 
             self.scheduler = Cluster(options.scheduler, self.stop, options.threads)
         self._backend: Future[Choice] | None = None

@@ -11,14 +11,14 @@ from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from wsi_engine.common.files import remove
 from wsi_engine.errors import SlideError, UsageError
-from wsi_engine.files import remove
+from wsi_engine.execution.isolation import Count, DiedError, call_apart
 from wsi_engine.options import Options
-from wsi_engine.pipeline.apart import Count, DiedError, call_apart
 from wsi_engine.pipeline.engine import Engine
-from wsi_engine.pipeline.folders import SlideFolder, retire_parts
-from wsi_engine.pipeline.stages import Progress, Stages
+from wsi_engine.pipeline.run import Progress, Stages
 from wsi_engine.slide.sources import Source
+from wsi_engine.storage.output_folder import SlideFolder, retire_parts
 
 _R = TypeVar("_R")
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import TypeVar
 
-from wsi_engine.files import size_bytes
+from wsi_engine.common.files import size_bytes
 from wsi_engine.pipeline.engine import Engine
 from wsi_engine.slide.sources import Source
 

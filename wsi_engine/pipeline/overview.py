@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wsi_engine.arrays import Mask, Pixels
-from wsi_engine.pipeline.mapping import Map, batches
+from wsi_engine.analysis.survey import is_stained
+from wsi_engine.common.arrays import Mask, Pixels
+from wsi_engine.execution.mapping import Map, batches
 from wsi_engine.slide.base import Level, Reader, cheapest_level
 from wsi_engine.slide.mosaic import WHITE, Losses, Mosaic, filled, tiles_of
-from wsi_engine.survey import is_stained
 
 _TILES_A_TASK = 48
 

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 from shapely.geometry.base import BaseGeometry
 
-from wsi_engine.annotations import rasterise
-from wsi_engine.arrays import Floats, Indices, Mask
+from wsi_engine.analysis.survey import Survey
+from wsi_engine.common.arrays import Floats, Indices, Mask
 from wsi_engine.errors import SlideError
-from wsi_engine.grid import Box, Grid
+from wsi_engine.execution.blocks import Block
+from wsi_engine.geometry.grid import Box, Grid
 from wsi_engine.model import Card
-from wsi_engine.pipeline.blocks import Block
+from wsi_engine.slide.annotations import rasterise
 from wsi_engine.summary import Scope
-from wsi_engine.survey import Survey
 
 MAX_TILES = 20_000_000
 _MAX_BLOCK_PX = 3072

@@ -7,14 +7,14 @@ from itertools import groupby
 
 import numpy as np
 
-from wsi_engine.arrays import Pixels
+from wsi_engine.common.arrays import Pixels
 from wsi_engine.errors import NotASlideError, SlideError
-from wsi_engine.grid import Box
-from wsi_engine.pipeline.blocks import Block, Job, cut_tiles, prepare
-from wsi_engine.pipeline.conclude import find_damage
+from wsi_engine.execution.blocks import Block, Job, cut_tiles, prepare
+from wsi_engine.geometry.grid import Box
 from wsi_engine.pipeline.engine import Engine
-from wsi_engine.pipeline.readers import shared_reader
-from wsi_engine.pipeline.stages import Stages
+from wsi_engine.pipeline.run import Stages
+from wsi_engine.pipeline.summarise import find_damage
+from wsi_engine.slide.shared import shared_reader
 from wsi_engine.slide.sources import Source
 
 

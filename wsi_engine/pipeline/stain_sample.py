@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wsi_engine.arrays import Mask, Pixels, Rgb
-from wsi_engine.grid import Box, Frame, Grid
-from wsi_engine.pipeline.mapping import Map, batches
+from wsi_engine.common.arrays import Mask, Pixels, Rgb
+from wsi_engine.execution.mapping import Map, batches
+from wsi_engine.geometry.grid import Box, Frame, Grid
 from wsi_engine.slide.base import Reader
 from wsi_engine.slide.mosaic import Losses, Mosaic
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from wsi_engine.errors import SlideError
-from wsi_engine.outputs.tile_store import open_store
 from wsi_engine.pipeline.engine import Engine
 from wsi_engine.pipeline.plan import Plan, make_plan
+from wsi_engine.storage.tile_store import open_store
 
 
 def plan_from_store(engine: Engine, path: Path, mpp: float | None = None) -> Plan:

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from wsi_engine.common.names import STORE_NAME
 from wsi_engine.errors import NotASlideError
-from wsi_engine.names import STORE_NAME
-from wsi_engine.pipeline.conclude import find_damage, incomplete_error
 from wsi_engine.pipeline.failures import as_ours, status_of
-from wsi_engine.pipeline.folders import SlideFolder
 from wsi_engine.pipeline.guarded import Errand
-from wsi_engine.pipeline.stages import Stages
+from wsi_engine.pipeline.run import Stages
+from wsi_engine.pipeline.summarise import find_damage, incomplete_error
+from wsi_engine.storage.output_folder import SlideFolder
 from wsi_engine.summary import Status
 
 

@@ -9,18 +9,18 @@ import cv2
 import numpy as np
 from pydantic import TypeAdapter
 
-from wsi_engine.arrays import Indices
+from wsi_engine.common.arrays import Indices
+from wsi_engine.common.files import remove
+from wsi_engine.common.names import STORE_NAME
 from wsi_engine.errors import SlideError
-from wsi_engine.files import remove
-from wsi_engine.grid import Grid
-from wsi_engine.names import STORE_NAME
-from wsi_engine.outputs.tile_store import Manifest, chunk_reader, create_store, finish_store, open_store, write_chunks
-from wsi_engine.pipeline.blocks import Job, Prepared
-from wsi_engine.pipeline.journal import Log
+from wsi_engine.execution.blocks import Job, Prepared
+from wsi_engine.geometry.grid import Grid
 from wsi_engine.pipeline.plan import Plan, group, make_block
-from wsi_engine.pipeline.stages import Stages
+from wsi_engine.pipeline.run import Stages
 from wsi_engine.pipeline.store_plan import plan_from_store
 from wsi_engine.slide.mosaic import Losses
+from wsi_engine.storage.checkpoint import Log
+from wsi_engine.storage.tile_store import Manifest, chunk_reader, create_store, finish_store, open_store, write_chunks
 
 _Written = tuple[int, list[tuple[int, int, int]], Losses]
 _WRITTEN = TypeAdapter(_Written)

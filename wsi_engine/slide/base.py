@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_engine.arrays import Mask, Pixels
+from wsi_engine.common.arrays import Mask, Pixels
 from wsi_engine.errors import SlideError
-from wsi_engine.grid import Box
+from wsi_engine.geometry.grid import Box
 
 MAX_SIDE_PX = 500_000
 MAX_UNTILED_PX = 600_000_000

@@ -8,9 +8,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from wsi_engine.arrays import Mask, Pixels, Rgb
-from wsi_engine.grid import Box, Frame
-from wsi_engine.resample import resize
+from wsi_engine.common.arrays import Mask, Pixels, Rgb
+from wsi_engine.geometry.grid import Box, Frame
+from wsi_engine.geometry.resample import resize
 from wsi_engine.slide.base import Level, Reader, TileError, cheapest_level
 
 WHITE = (255, 255, 255)

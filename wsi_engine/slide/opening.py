@@ -5,9 +5,9 @@ import logging
 from pathlib import Path
 
 from wsi_engine.errors import NotASlideError, SlideError, TransientError, WsiEngineError, explain
-from wsi_engine.slide import dicom
 from wsi_engine.slide.base import COPY_AGAIN, Reader
-from wsi_engine.slide.image_reader import JPEG_MAGIC, PNG_MAGIC, open_image
+from wsi_engine.slide.formats import dicom
+from wsi_engine.slide.formats.image import JPEG_MAGIC, PNG_MAGIC, open_image
 
 IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg"})
 SLIDE_SUFFIXES = frozenset(
@@ -61,8 +61,8 @@ def _open(path: Path) -> Reader:
 
     import openslide
 
-    from wsi_engine.slide.scanner import open_scanner_file
-    from wsi_engine.slide.tiff_reader import open_tiff
+    from wsi_engine.slide.formats.scanner import open_scanner_file
+    from wsi_engine.slide.formats.tiff import open_tiff
 
     if openslide.OpenSlide.detect_format(path) not in (None, "generic-tiff"):
         try:

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from wsi_engine.common.names import OWNER_FILE, RESULTS_MARK, RUN_FILES, STORE_MANIFEST, STORE_NAME, STORE_SURVEY
 from wsi_engine.errors import UsageError
-from wsi_engine.names import OWNER_FILE, RESULTS_MARK, RUN_FILES, STORE_MANIFEST, STORE_NAME, STORE_SURVEY
 from wsi_engine.options import PathLike
-from wsi_engine.slide import dicom
+from wsi_engine.slide.formats import dicom
 from wsi_engine.slide.opening import IMAGE_SUFFIXES, SLIDE_SUFFIXES
 
 _LIST_SUFFIXES = (".csv", ".tsv")
@@ -67,7 +67,7 @@ def find_sources(inputs: Sequence[PathLike], output: Path | None = None) -> list
         path = Path(each).expanduser()
         entries: list[tuple[Path, float | None]] = [(path, None)]
         if path.suffix.lower() in _LIST_SUFFIXES and not path.is_dir():
-            from wsi_engine.tables import read_slide_list
+            from wsi_engine.common.tables import read_slide_list
 
             entries = read_slide_list(path)
         for entry, mpp in entries:

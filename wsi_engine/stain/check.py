@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wsi_engine.arrays import Pixels, Rgb
+from wsi_engine.common.arrays import Pixels, Rgb
 from wsi_engine.stain.sample import Doubles, density, stained_pixels
 
 LEAST_PINK_SHARE = 0.12

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wsi_engine.arrays import Pixels, Rgb
+from wsi_engine.common.arrays import Pixels, Rgb
 from wsi_engine.errors import UsageError
 from wsi_engine.stain.check import LEAST_PINK_SHARE, pink_share
 from wsi_engine.stain.dyes import distinctness, measure_stains, plausibility, restaining

@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_engine.arrays import Pixels, Rgb
+from wsi_engine.common.arrays import Pixels, Rgb
 
 Doubles = NDArray[np.float64]
 

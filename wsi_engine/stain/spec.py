@@ -5,8 +5,8 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat
 
+from wsi_engine.common.records import Strict
 from wsi_engine.options import StainMethod
-from wsi_engine.records import Strict
 
 
 def _has_length(vector: tuple[float, float, float]) -> tuple[float, float, float]:

@@ -5,9 +5,9 @@ from typing import Self, cast
 import cv2
 import numpy as np
 
-from wsi_engine.arrays import Pixels, Rgb
+from wsi_engine.common.arrays import Pixels, Rgb
+from wsi_engine.common.records import Strict
 from wsi_engine.options import StainMethod
-from wsi_engine.records import Strict
 from wsi_engine.stain.sample import Doubles, density, unit
 from wsi_engine.stain.spec import EOSIN, HAEMATOXYLIN, Triple
 

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from wsi_engine.arrays import Mask, Pixels
+from wsi_engine.common.arrays import Mask, Pixels
 from wsi_engine.tissue.clues import BLUE, BROWN, GREEN, Colours
 from wsi_engine.tissue.shapes import Plane, closed, crowded, grown, minus, opened, within
 

@@ -8,7 +8,7 @@ from typing import cast
 import cv2
 import numpy as np
 
-from wsi_engine.arrays import Pixels
+from wsi_engine.common.arrays import Pixels
 from wsi_engine.tissue.glass import GLASS_CHROMA, Glass
 from wsi_engine.tissue.shapes import Plane, closed, crowded, grown, mean, minus, within
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wsi_engine.arrays import Floats, Mask, Pixels, Rgb
+from wsi_engine.common.arrays import Floats, Mask, Pixels, Rgb
 
 PATCH_PX = 4
 MOST_PATCHES_A_SIDE = 96

@@ -5,7 +5,7 @@ from typing import cast
 import cv2
 import numpy as np
 
-from wsi_engine.arrays import Pixels
+from wsi_engine.common.arrays import Pixels
 from wsi_engine.tissue.clues import Clue, having
 from wsi_engine.tissue.shapes import Plane, closed, distance_px, grown, opened, span_px, touching
 

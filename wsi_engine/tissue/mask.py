@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from wsi_engine.arrays import Mask, Pixels, Rgb
+from wsi_engine.common.arrays import Mask, Pixels, Rgb
 from wsi_engine.tissue.clues import Clue, find_clues, having
 from wsi_engine.tissue.glass import find_glass
 from wsi_engine.tissue.ink import black_margins, find_pen

@@ -14,10 +14,10 @@ from tests.support.synthetic import COLOURS, picture
 from wsi_engine.errors import UsageError
 from wsi_engine.model import load_model
 from wsi_engine.options import Options
+from wsi_training.data.labels import read_labels
 from wsi_training.evaluation.report import Activations, Curves, Features, write_report
 from wsi_training.evaluation.results import Evaluation
 from wsi_training.evaluation.run import evaluate_model
-from wsi_training.labels import read_labels
 
 CLASSES = tuple(COLOURS)
 TILE_PX, MPP = 128, 1

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from wsi_engine.cli.options import with_options
+from wsi_engine.common.text import printable
 from wsi_engine.errors import needs_extra
+from wsi_engine.execution.tuning import tune_process
 from wsi_engine.options import Options
-from wsi_engine.text import printable
-from wsi_engine.tuning import tune_process
 
 if TYPE_CHECKING:
     from wsi_training.evaluation.results import Evaluation
@@ -32,7 +32,7 @@ def evaluate(
     """Measure a model on labelled images: accuracy, sensitivity, ROC and more, with intervals."""
     tune_process()
     from wsi_engine.model import load_model
-    from wsi_training.labels import read_labels
+    from wsi_training.data.labels import read_labels
 
     with needs_extra("train", "Evaluation"):
         from wsi_training.evaluation.report import prepare_folder, write_report

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from sklearn.manifold import TSNE
 from threadpoolctl import threadpool_limits
 
-from wsi_engine.arrays import Floats, Pixels
+from wsi_engine.common.arrays import Floats, Pixels
 from wsi_engine.outputs.pages.rendering import data_uri
 from wsi_engine.outputs.painting import fit, to_jpeg
 

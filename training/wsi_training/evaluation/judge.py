@@ -7,13 +7,13 @@ from typing import get_args
 
 import numpy as np
 
-from wsi_engine.arrays import Floats, Indices
-from wsi_engine.fusion import top_class
+from wsi_engine.analysis.fusion import top_class
+from wsi_engine.common.arrays import Floats, Indices
 from wsi_engine.model import Card
 from wsi_engine.options import Fusion
+from wsi_training.data.labels import CARCINOMA, NON_CARCINOMA, Vocabulary
 from wsi_training.evaluation.metrics import score_answers, score_ranking
 from wsi_training.evaluation.results import ImageResult, Ranking, Task, TaskResult
-from wsi_training.labels import CARCINOMA, NON_CARCINOMA, Vocabulary
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import average_precision_score, precision_recall_curve, roc_auc_score, roc_curve
 
-from wsi_engine.arrays import Floats, Indices, Mask
+from wsi_engine.common.arrays import Floats, Indices, Mask
 from wsi_training.evaluation.results import ClassScores, Estimate, Ranking, Scores
 
 Doubles = NDArray[np.float64]

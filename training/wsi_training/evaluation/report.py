@@ -8,14 +8,14 @@ from tempfile import TemporaryFile
 
 import numpy as np
 
-from wsi_engine.arrays import Floats, Pixels
+from wsi_engine.common.arrays import Floats, Pixels
+from wsi_engine.common.files import write_text
 from wsi_engine.errors import UsageError, explain
-from wsi_engine.files import write_text
 from wsi_engine.outputs.pages.rendering import render
+from wsi_training.data.labels import CARCINOMA, NON_CARCINOMA
 from wsi_training.evaluation import figures
 from wsi_training.evaluation.metrics import FEWEST_GROUPS
 from wsi_training.evaluation.results import Evaluation, TaskResult
-from wsi_training.labels import CARCINOMA, NON_CARCINOMA
 
 JSON_FILE = "evaluation.json"
 PAGE_FILE = "report.html"

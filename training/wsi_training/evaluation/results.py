@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from wsi_engine.common.records import Strict
 from wsi_engine.options import Fusion, StainMethod
-from wsi_engine.records import Strict
 from wsi_engine.summary import Status, Text
 
 Level = Literal["image", "tile"]

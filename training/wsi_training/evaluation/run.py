@@ -9,21 +9,21 @@ from typing import get_args
 import numpy as np
 import shapely
 
-from wsi_engine.analysis import Analysis
+from wsi_engine.analysis.record import Analysis
+from wsi_engine.analysis.regions import judge_image, judge_slide
+from wsi_engine.common.version import __version__
 from wsi_engine.errors import UsageError
 from wsi_engine.options import Fusion, Options
 from wsi_engine.outputs.colours import class_colours, to_hex
 from wsi_engine.pipeline.engine import Engine
 from wsi_engine.pipeline.failures import as_ours
 from wsi_engine.pipeline.lanes import in_lanes
-from wsi_engine.pipeline.stages import Stages
-from wsi_engine.regions import judge_image, judge_slide
+from wsi_engine.pipeline.run import Stages
 from wsi_engine.slide.sources import Source, find_one
-from wsi_engine.version import __version__
+from wsi_training.data.labels import Example
+from wsi_training.data.outlines import labelled_areas
 from wsi_training.evaluation.judge import Outcome, judge
 from wsi_training.evaluation.results import Evaluation, ImageResult, Settings
-from wsi_training.labels import Example
-from wsi_training.outlines import labelled_areas
 from wsi_training.progress import stage
 
 Areas = dict[str, shapely.Geometry]

@@ -7,8 +7,8 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from wsi_engine.common.records import Strict
 from wsi_engine.model.card import MAX_CLASSES
-from wsi_engine.records import Strict
 
 Spread = Annotated[float, Field(gt=0)]
 

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import quote
 
-from wsi_engine.files import write_text
-from wsi_engine.names import REPORT_PAGE
+from wsi_engine.common.files import write_text
+from wsi_engine.common.names import REPORT_PAGE
+from wsi_engine.common.text import encodable
 from wsi_engine.outputs import words
 from wsi_engine.outputs.colours import class_colours, to_hex
 from wsi_engine.outputs.pages.rendering import render
 from wsi_engine.summary import Summary
-from wsi_engine.text import encodable
 
 
 def write_index(summaries: Mapping[Path, Summary], path: Path) -> None:

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from shapely.geometry.base import BaseGeometry
 
-from wsi_engine.analysis import Analysis
-from wsi_engine.arrays import Mask, Pixels
+from wsi_engine.analysis.record import Analysis
+from wsi_engine.common.arrays import Mask, Pixels
 from wsi_engine.outputs.pages.rendering import data_uri
 from wsi_engine.outputs.painting import LeftOut, cells_on, class_tints, left_out, mask_on, outlined, rings, to_jpeg
 from wsi_engine.outputs.words import shown_classes

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from wsi_engine.analysis import Analysis, CloseUp
-from wsi_engine.files import write_text
-from wsi_engine.fusion import tile_counts, top_class
-from wsi_engine.names import STORE_NAME
+from wsi_engine.analysis.fusion import tile_counts, top_class
+from wsi_engine.analysis.record import Analysis, CloseUp
+from wsi_engine.common.files import write_text
+from wsi_engine.common.names import STORE_NAME
 from wsi_engine.outputs import words
 from wsi_engine.outputs.colours import class_colours
 from wsi_engine.outputs.pages.layers import make_layers

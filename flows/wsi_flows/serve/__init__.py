@@ -1,0 +1,1 @@
+"""The Prefect server and runner that `flows serve` and `flows watch` keep running."""

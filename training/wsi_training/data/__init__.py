@@ -1,0 +1,1 @@
+"""Labelled examples: reading, splitting, sampling and augmenting them."""

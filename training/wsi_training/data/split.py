@@ -1,0 +1,49 @@
+"""Splits that keep each group, such as a patient, on one side."""
+
+import hashlib
+import os
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from wsi_training.data.labels import Example
+
+
+def hold_out(examples: Sequence[Example], share: float, seed: int) -> set[str]:
+    """Groups that hold about this share of each label's examples, but never all of them."""
+    totals = Counter(example.label for example in examples)
+    taken: Counter[str | None] = Counter()
+    held = set()
+    for group, counts in _shuffled_groups(examples, seed):
+        leaves_some = all(taken[label] + count < totals[label] for label, count in counts.items())
+        wanted = any(
+            share > 0 and (not taken[label] or taken[label] + count / 2 <= share * totals[label])
+            for label, count in counts.items()
+        )
+        if leaves_some and wanted:
+            held.add(group)
+            taken += counts
+    return held
+
+
+def make_folds(examples: Sequence[Example], folds: int, seed: int) -> list[set[str]]:
+    """Deal out the groups, largest first, each to the fold that has least of its labels."""
+    dealt: list[set[str]] = [set() for _ in range(folds)]
+    filled: list[Counter[str | None]] = [Counter() for _ in range(folds)]
+    for group, counts in sorted(_shuffled_groups(examples, seed), key=lambda item: -item[1].total()):
+        _, _, fold = min((sum(has[label] for label in counts), has.total(), at) for at, has in enumerate(filled))
+        dealt[fold].add(group)
+        filled[fold] += counts
+    return dealt
+
+
+def _shuffled_groups(examples: Sequence[Example], seed: int) -> list[tuple[str, Counter[str | None]]]:
+    groups: dict[str, Counter[str | None]] = defaultdict(Counter)
+    for example in examples:
+        groups[example.group][example.label] += 1
+    return [(name, groups[name]) for name in sorted(groups, key=lambda name: (_lot(name, seed), name))]
+
+
+def _lot(group: str, seed: int) -> bytes:
+    """Each group draws its own, so that a split mostly survives added groups, and a move of the images' folder."""
+    return hashlib.sha256(os.fsencode(f"{seed} {PurePath(group).name}")).digest()

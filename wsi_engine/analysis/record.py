@@ -1,0 +1,37 @@
+"""All that is known of one slide once its tiles are scored: what the outputs are written from."""
+
+from dataclasses import dataclass
+
+from shapely.geometry.base import BaseGeometry
+
+from wsi_engine.analysis.regions import Heatmap
+from wsi_engine.analysis.survey import Survey
+from wsi_engine.common.arrays import Mask, Pixels
+from wsi_engine.model import Card
+from wsi_engine.summary import Summary
+
+
+@dataclass(frozen=True)
+class CloseUp:
+    tile: int
+    """Its position in the heatmap's tiles."""
+    pixels: Pixels
+    suspicion: float
+    """Its probability of any carcinoma or, for a model that knows none, of any lesion."""
+    region: int | None
+    """The id of the region whose best tile it is."""
+
+
+@dataclass(frozen=True)
+class Analysis:
+    summary: Summary
+    card: Card
+    survey: Survey
+    heatmap: Heatmap
+    outlines: tuple[BaseGeometry, ...]
+    """One for each of the summary's regions, in slide pixels."""
+    analysed: Mask
+    """The tissue that was scored, at the scale of the survey's masks."""
+    unreadable: Mask
+    close_ups: tuple[CloseUp, ...] = ()
+    """The most suspicious tiles, worst first, in the slide's own colours and detail."""

@@ -1,0 +1,172 @@
+"""From a heatmap to lesions, and from lesions to a label."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import shapely
+from shapely.geometry.base import BaseGeometry
+
+from wsi_engine.analysis.fusion import top_class, vote
+from wsi_engine.common.arrays import Floats, Indices, Mask
+from wsi_engine.geometry.grid import Grid
+from wsi_engine.model import Card
+from wsi_engine.options import Fusion
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    grid: Grid
+    tiles: Indices
+    """(row, column) of each scored tile, row by row."""
+    probabilities: Floats
+    """(tiles, classes)"""
+    shares: Floats
+    """(rows, columns): how much of each cell is tissue."""
+    cells: Floats
+    """(rows, columns, classes): the mean of the tiles over each cell; NaN off tissue."""
+
+    @classmethod
+    def of(cls, grid: Grid, tiles: Indices, probabilities: Floats, shares: Floats) -> "Heatmap":
+        cells = grid.cell_means(tiles, probabilities)
+        cells[shares == 0] = np.nan
+        return cls(grid, tiles, probabilities, shares, cells)
+
+    def cell_classes(self) -> Indices:
+        """Each cell's top class; -1 off tissue."""
+        return np.where(self.shares > 0, top_class(self.cells), -1)
+
+    def class_areas_mm2(self) -> list[float]:
+        areas = np.bincount(self.cell_classes().ravel() + 1, self.shares.ravel(), self.cells.shape[2] + 1)
+        return [float(area) * self.grid.cell_area_mm2 for area in areas[1:]]
+
+
+@dataclass(frozen=True)
+class Region:
+    label: int
+    cells: Indices
+    """(row, column) of each, row by row."""
+    tiles: Indices
+    """Positions in the heatmap's tiles, of those that vote."""
+    area_mm2: float
+    confidence: float
+    """The mean probability of any carcinoma for a carcinoma region, and of any lesion for another.
+
+    Doubt between in situ and invasive is no doubt that there is carcinoma. On a slide the mean is over the region's
+    surest cells, as many as make up the least area: a doubtful rim must not clear a core that would count alone.
+    """
+    counts: bool
+    """Whether it may decide the slide's label."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    label: int
+    regions: tuple[Region, ...]
+    """Lesions: those that count first, then the more severe, then the larger."""
+    deciding: Region | None
+    """None where no lesion counts."""
+    doubtful: bool
+    """Whether there are signs of carcinoma that were too slight to count."""
+
+
+def judge_image(heatmap: Heatmap, card: Card, rule: Fusion) -> Verdict:
+    """One field is one region, and all its tiles vote."""
+    label = vote(heatmap.probabilities, rule)
+    outvoted = label < card.first_carcinoma <= top_class(heatmap.probabilities).max()
+    if label < card.first_lesion:
+        return Verdict(label, (), None, bool(outvoted))
+    cells, tiles = np.argwhere(heatmap.shares > 0), np.arange(len(heatmap.tiles))
+    area_mm2 = float(heatmap.shares.sum()) * heatmap.grid.cell_area_mm2
+    confidence = float(_sureness(heatmap.probabilities, card, label).mean())
+    region = Region(label, cells, tiles, area_mm2, confidence, counts=True)
+    return Verdict(label, (region,), region, bool(outvoted))
+
+
+def judge_slide(heatmap: Heatmap, card: Card, rule: Fusion) -> Verdict:
+    """The slide takes the most severe label among the regions that pass the card's limits."""
+    regions = sorted(
+        _Finder(heatmap, card, rule).find(), key=lambda each: (each.counts, each.label, each.area_mm2), reverse=True
+    )
+    doubtful = any(region.label >= card.first_carcinoma and not region.counts for region in regions)
+    if regions and regions[0].counts:
+        return Verdict(regions[0].label, tuple(regions), regions[0], doubtful)
+    return Verdict(vote(heatmap.probabilities[:, : card.first_lesion], rule), tuple(regions), None, doubtful)
+
+
+def _sureness(probabilities: Floats, card: Card, label: int) -> Floats:
+    first = card.first_carcinoma if label >= card.first_carcinoma else card.first_lesion
+    return np.asarray(probabilities[:, first:].sum(axis=1).clip(0, 1))
+
+
+class _Finder:
+    def __init__(self, heatmap: Heatmap, card: Card, rule: Fusion) -> None:
+        self._heatmap, self._card, self._rule = heatmap, card, rule
+        grid = heatmap.grid
+        position = np.full((len(grid.y.tiles[0]), len(grid.x.tiles[0])), -1)
+        position[tuple(heatmap.tiles.T)] = np.arange(len(heatmap.tiles))
+        self._tile_of_cell = position[np.ix_(grid.y.central_tile, grid.x.central_tile)]
+
+    def find(self) -> list[Region]:
+        """Each class forms regions of its own cells, so that a large lesion cannot outvote a worse one beside it."""
+        card, classes = self._card, self._heatmap.cell_classes()
+        regions = [
+            self._region(cells, label)
+            for label in reversed(range(card.first_lesion, len(card.classes)))
+            for cells in _components(classes == label)
+        ]
+        # A tumour whose cells alternate between kinds of carcinoma falls into pieces that are each too small.
+        pieces = np.zeros(classes.shape, bool)
+        for region in regions:
+            pieces[tuple(region.cells.T)] = region.label >= card.first_carcinoma and not region.counts
+        joined = [self._region(cells, card.first_carcinoma) for cells in _components(pieces)]
+        joined = [region for region in joined if region.counts]
+        taken = np.zeros(classes.shape, bool)
+        for region in joined:
+            taken[tuple(region.cells.T)] = True
+        return joined + [region for region in regions if not taken[tuple(region.cells[0])]]
+
+    def _region(self, cells: Indices, least_label: int) -> Region:
+        heatmap, card, where = self._heatmap, self._card, tuple(cells.T)
+        tiles = np.unique(self._tile_of_cell[where])
+        probabilities = heatmap.probabilities[tiles]
+        areas_mm2, limits = heatmap.shares[where].astype(float) * heatmap.grid.cell_area_mm2, card.region_limits
+        area_mm2 = float(areas_mm2.sum())
+
+        def labelled(label: int) -> Region:
+            sureness = _sureness(heatmap.cells[where], card, label)
+            order = np.argsort(-sureness, kind="stable")
+            core = order[: np.searchsorted(areas_mm2[order].cumsum(), limits.min_area_mm2) + 1]
+            confidence = float(np.average(sureness[core], weights=areas_mm2[core]))
+            counts = area_mm2 >= limits.min_area_mm2 and confidence >= limits.min_confidence
+            return Region(label, cells, tiles, area_mm2, confidence, counts)
+
+        # Overlapping tiles may elect another class than their cells show. That cannot clear carcinoma or a lesion, nor
+        # turn a region that counts into one that does not: the region then keeps its cells' class.
+        floor = card.first_carcinoma if least_label >= card.first_carcinoma else card.first_lesion
+        own, elected = labelled(least_label), labelled(vote(probabilities, self._rule))
+        return elected if elected.label >= floor and elected.counts >= own.counts else own
+
+
+def _components(cells: Mask) -> Iterator[Indices]:
+    """Groups of cells that touch, if only at a corner."""
+    members = np.argwhere(cells)
+    if len(members):
+        groups = cv2.connectedComponents(np.ascontiguousarray(cells, np.uint8), connectivity=8)[1][cells]
+        order = np.argsort(groups, kind="stable")
+        yield from np.split(members[order], np.flatnonzero(np.diff(groups[order])) + 1)
+
+
+def outline(grid: Grid, cells: Indices) -> BaseGeometry:
+    """A valid polygon or multipolygon around cells given row by row, in slide pixels."""
+    rows, columns = cells.T
+    starts = np.flatnonzero((np.diff(rows, prepend=-1) != 0) | (np.diff(columns, prepend=-2) != 1))
+    ends = np.append(starts[1:], len(cells)) - 1
+    # Joined in whole cells, where the arithmetic is exact, and only then scaled.
+    runs = shapely.box(columns[starts], rows[starts], columns[ends] + 1, rows[starts] + 1)
+    across, down = grid.cell_edges()
+    return shapely.transform(
+        shapely.union_all(runs).simplify(0),
+        lambda points: np.column_stack([across[points[:, 0].astype(int)], down[points[:, 1].astype(int)]]),
+    )

@@ -1,0 +1,91 @@
+"""What one look over a slide finds, before any tile is scored. It is saved for resuming, and in tile stores."""
+
+import io
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from wsi_engine.common.arrays import Mask, Pixels, Rgb
+from wsi_engine.common.files import atomic
+from wsi_engine.geometry.grid import Box, Frame
+from wsi_engine.slide.mosaic import Losses
+from wsi_engine.slide.scale import ScaleSource
+from wsi_engine.stain import StainFit
+
+MAX_IMAGE_MM2 = 1.0
+_MASKS = ("tissue", "ink", "inked_tissue")
+
+
+class Facts(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    frame: Frame
+    scale_source: ScaleSource
+    plain: bool
+    glass_rgb: Rgb
+    stain_fit: StainFit
+    looks_like_he: bool | None
+    """None where there is no tissue."""
+    losses: Losses
+    doubts: tuple[str, ...]
+    """Sentences on why a person should look, though nothing is known to be wrong."""
+
+    @property
+    def is_one_field(self) -> bool:
+        """A plain picture as small as the papers' is judged whole, not region by region."""
+        return self.plain and self.frame.area_mm2 <= MAX_IMAGE_MM2
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The picture and the masks each span the slide's bounds. The masks share one scale."""
+
+    facts: Facts
+    picture: Pixels
+    tissue: Mask
+    ink: Mask
+    """Pen, margin ink and coverslip edges, which are left out."""
+    inked_tissue: Mask
+
+    def area_mm2(self, mask: Mask) -> float:
+        return np.count_nonzero(mask) / mask.size * self.facts.frame.area_mm2
+
+    def place(self, box: Box, shape: tuple[int, ...]) -> tuple[slice, slice]:
+        """Index all that a box of canvas pixels touches, in a picture or mask of this shape."""
+        bounds = self.facts.frame.bounds
+        inside = box.intersect(bounds).moved(-bounds.left, -bounds.top)
+        if inside.is_empty:
+            return slice(0), slice(0)
+        x, y = shape[1] / bounds.width, shape[0] / bounds.height
+        return slice(int(inside.top * y), math.ceil(inside.bottom * y)), slice(
+            int(inside.left * x), math.ceil(inside.right * x)
+        )
+
+    def mask_of(self, boxes: Iterable[Box]) -> Mask:
+        mask = np.zeros_like(self.tissue)
+        for box in boxes:
+            mask[self.place(box, mask.shape)] = True
+        return mask
+
+    def save(self, path: Path) -> None:
+        masks = {name: np.packbits(getattr(self, name)) for name in _MASKS}
+        facts = np.frombuffer(self.facts.model_dump_json().encode(), np.uint8)
+        with atomic(path) as temporary:
+            np.savez(temporary, allow_pickle=False, facts=facts, picture=self.picture, shape=self.tissue.shape, **masks)
+
+    @classmethod
+    def load(cls, path: Path) -> "Survey":
+        """May raise any of `wsi_engine.common.files.UNREADABLE`."""
+        with np.load(io.BytesIO(path.read_bytes())) as saved:
+            shape = tuple(saved["shape"])
+            masks = (np.unpackbits(saved[name], count=math.prod(shape)).reshape(shape).view(bool) for name in _MASKS)
+            return cls(Facts.model_validate_json(saved["facts"].tobytes()), saved["picture"], *masks)
+
+
+def is_stained(pixels: Pixels, glass_rgb: Rgb) -> Mask:
+    """Plainly darker than the glass, unlike the lumina and fat that a tissue mask also holds."""
+    return np.asarray(pixels.min(axis=-1) < 0.8 * min(glass_rgb))

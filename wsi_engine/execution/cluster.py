@@ -1,0 +1,208 @@
+"""Running the same blocks on a `dask.distributed` cluster."""
+
+import asyncio
+import logging
+import threading
+import time
+import uuid
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+from distributed import Client, Future, KilledWorker, Security
+from distributed.comm.core import connect
+
+from wsi_engine.backends import open_backend
+from wsi_engine.errors import BackendError, Stopped, TransientError, UsageError, explain
+from wsi_engine.execution.blocks import Block, Job, Prepared, prepare, score
+from wsi_engine.execution.gpu_workers import GPU_SHARE, LOCAL_GPUS, Workers, start_gpu_workers
+from wsi_engine.execution.tuning import tune_worker
+
+_R = TypeVar("_R")
+_log = logging.getLogger(__name__)
+_CONNECT_S = 15
+_LINGER_S = 5.0
+"""A worker is not told that a slide is done, so it closes one that no block has asked for in this long."""
+_BLOCKS_A_THREAD = 2
+"""One being worked on, and one waiting, so that no worker idles while a result travels."""
+_LOOK_EVERY_S = 1.0
+_TRIES = 3
+
+
+@dataclass(frozen=True)
+class _Access:
+    """What it takes to reach a scheduler. Unlike a Client, it can be handed to another process."""
+
+    address: str
+    security: Security = field(default_factory=Security, repr=False)
+
+
+class Cluster:
+    def __init__(self, scheduler: str | Client | _Access, stop: threading.Event, cores: int) -> None:
+        self._stop = stop
+        self._owned = not isinstance(scheduler, Client)
+        self._local = start_gpu_workers(cores) if scheduler == LOCAL_GPUS else None
+        self._told = threading.Lock()
+        try:
+            if isinstance(scheduler, Client):
+                self._client = scheduler
+            elif self._local is not None:
+                self._client = Client(self._local, timeout=_CONNECT_S, set_as_default=False)
+            else:
+                self._client = _connect(scheduler if isinstance(scheduler, _Access) else _Access(scheduler))
+        except (OSError, ValueError, TypeError) as error:
+            raise UsageError(
+                f"--scheduler {scheduler}: no Dask scheduler answers there ({explain(error)}). "
+                "Start one with `dask scheduler`, and give its address, such as tcp://HOST:8786."
+            ) from error
+
+    def run(
+        self,
+        job: Job,
+        blocks: Iterable[Block],
+        finish: Callable[[Job, Prepared], _R],
+        on_done: Callable[[_R], None],
+    ) -> None:
+        job = replace(job, linger_s=_LINGER_S)
+        wants_gpu = finish is score and job.backend != "onnx"
+        needs_gpu = wants_gpu and job.backend != "auto"
+        waiting, ready, ended = iter(blocks), deque[Block](), SimpleQueue["Future[_R]"]()
+        flying: dict[Future[_R], tuple[Block, Workers | None]] = {}
+        tries = Counter[int]()
+        workers, looked = self._workers(), time.monotonic()
+        gpu_seen = looked
+        try:
+            while True:
+                room = _BLOCKS_A_THREAD * max(1, workers.threads) - len(flying) - len(ready)
+                ready.extend(islice(waiting, max(0, room)))
+                while ready and (workers.gpus if needs_gpu else workers.threads):
+                    block, team = ready.popleft(), workers if wants_gpu and workers.gpus else None
+                    future = self._submit(job, block, finish, team)
+                    flying[future] = block, team
+                    future.add_done_callback(ended.put)
+                if not flying and not ready:
+                    return
+                if self._stop.is_set():
+                    raise Stopped
+                with suppress(Empty):
+                    future = ended.get(timeout=_LOOK_EVERY_S)
+                    if flying.pop(future, None):
+                        on_done(self._result(job, future))
+                        future.release()
+                if time.monotonic() < looked + _LOOK_EVERY_S:
+                    continue
+                workers, looked = self._workers(workers), time.monotonic()
+                if workers.gpus or not workers.cpus:
+                    gpu_seen = looked
+                elif needs_gpu and looked > gpu_seen + _CONNECT_S:
+                    raise BackendError(
+                        f"--backend {job.backend}: no worker of the cluster has a GPU. "
+                        "Start one with `dask worker ADDRESS --resources GPU=1`, or use --backend onnx."
+                    )
+                for future, (block, team) in list(flying.items()):
+                    if team and not future.done() and not workers.can_finish_for(team):
+                        tries[block.index] += 1
+                        if tries[block.index] == _TRIES:
+                            raise self._killed(job)
+                        ready.append(flying.pop(future)[0])
+                        future.release()
+        finally:
+            for future in flying:
+                future.release()
+
+    def _submit(
+        self, job: Job, block: Block, finish: Callable[[Job, Prepared], _R], team: Workers | None
+    ) -> "Future[_R]":
+        """Without a `team` no GPU is used. With one, its GPU workers score, and prepare only if it has no others."""
+        name, submit = f"block-{uuid.uuid4().hex}", self._client.submit
+        if finish is score and self._told.acquire(blocking=False):
+            self._tell_backend(job, team)
+        if team is None:
+            return submit(_whole_block, replace(job, backend="onnx"), block, finish, key=name)
+        if not team.cpus:
+            return submit(_whole_block, job, block, finish, key=name, workers=sorted(team.readers))
+        prepared = submit(_prepare, job, block, key=f"prepare-{uuid.uuid4().hex}", workers=sorted(team.readers))
+        return submit(finish, job, prepared, key=name, resources=GPU_SHARE)
+
+    def _tell_backend(self, job: Job, team: Workers | None) -> None:
+        """A GPU worker chooses for itself, so one is asked. If it fails, so will the blocks."""
+
+        def tell(answer: "Future[str]") -> None:
+            if answer.status == "finished":
+                _log.info("Backend: %s", answer.result())
+
+        if team:
+            _log.info("Workers that score on a GPU: %d. That only prepare: %d.", len(team.gpus), len(team.cpus))
+            self._answer = self._client.submit(_describe_backend, job, pure=False, resources=GPU_SHARE)
+            self._answer.add_done_callback(tell)
+        else:
+            _log.info("Backend: onnx (%s)", "as asked" if job.backend == "onnx" else "no worker has the resource GPU")
+
+    def _result(self, job: Job, future: "Future[_R]") -> _R:
+        try:
+            return future.result()
+        except KilledWorker as error:
+            raise self._killed(job) from error
+        except (CancelledError, OSError) as error:
+            raise self._lost(error) from error
+
+    def _workers(self, before: Workers | None = None) -> Workers:
+        try:
+            workers = Workers.of(self._client.scheduler_info(n_workers=-1)["workers"])
+        except (OSError, KeyError) as error:  # a client that has lost its scheduler answers with nothing
+            raise self._lost(error) from error
+        if not workers.threads and (before is None or before.threads):
+            _log.warning("The Dask scheduler has no workers; waiting for one.")
+        return workers
+
+    def _killed(self, job: Job) -> TransientError:
+        return TransientError(
+            f"{job.path}: every worker that read it died. Check the file, and the workers' logs and memory."
+        )
+
+    def _lost(self, error: BaseException) -> TransientError:
+        return TransientError(
+            f"The Dask scheduler was lost ({type(error).__name__}). Run again: finished blocks are kept."
+        )
+
+    def for_another_process(self) -> _Access | None:
+        """None for a cluster of threads in this process, or one that is lost."""
+        address = self._client.scheduler and self._client.scheduler.address
+        return _Access(address, self._client.security) if address and not address.startswith("inproc:") else None
+
+    def close(self) -> None:
+        if self._owned:
+            self._client.close()
+        if self._local is not None:
+            self._local.close()
+
+
+def _connect(access: _Access) -> Client:
+    with ThreadPoolExecutor(1) as apart:  # in a notebook, this thread has an event loop already
+        apart.submit(asyncio.run, _greet(access)).result()
+    return Client(access.address, security=access.security, timeout=_CONNECT_S, set_as_default=False)
+
+
+async def _greet(access: _Access) -> None:
+    """A Client would wait for ever at a port that is open but not a scheduler's, such as its dashboard's."""
+    line = await asyncio.wait_for(connect(access.address, **access.security.get_connection_args("client")), _CONNECT_S)
+    await line.close()
+
+
+def _describe_backend(job: Job) -> str:
+    choice = open_backend(job.model, job.model_sha256, job.backend)
+    return f"{choice.backend.name} ({choice.reason})"
+
+
+def _whole_block(job: Job, block: Block, finish: Callable[[Job, Prepared], _R]) -> _R:
+    return finish(job, _prepare(job, block))
+
+
+def _prepare(job: Job, block: Block) -> Prepared:
+    tune_worker()
+    return prepare(job, block)

@@ -1,0 +1,1 @@
+"""Grids, resampling and outlines: arithmetic, apart from all I/O."""

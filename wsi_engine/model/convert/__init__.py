@@ -1,0 +1,1 @@
+"""Making model folders: import, export from PyTorch, and 8-bit quantisation."""

@@ -1,0 +1,85 @@
+"""Adding an 8-bit graph to a model, if it gives the classes of the 32-bit one."""
+
+import shutil
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wsi_engine.analysis.fusion import too_close, top_class
+from wsi_engine.common.arrays import Floats, Pixels
+from wsi_engine.errors import UsageError, WsiEngineError
+from wsi_engine.model.card import MIN_INT8_AGREEMENT, Int8Check
+from wsi_engine.model.convert.int8_graph import KEEP, write_int8_graph
+from wsi_engine.model.folder import GRAPH_FILE, INT8_GRAPH_FILE, Model, write_card
+from wsi_engine.model.session import foreign_errors, open_session, run
+
+CALIBRATION_TILES = 64
+MIN_CHECKED_TILES = 200
+_MIN_RARER_TILES = 10
+_MAX_MARGIN = 0.5
+_MAX_RESCORED = 0.5
+
+
+class DisagreementError(WsiEngineError):
+    """The call was right, but the model does not bear 8 bits."""
+
+
+def quantize(model: Model, calibration: list[Pixels], held_out: Iterable[Pixels], folder: Path) -> tuple[float, float]:
+    """Write the model with both graphs into an empty folder. The card is written only if the two agree.
+
+    Gives the seconds that a tile takes on one core: as the model was, and as it is now.
+    """
+    shutil.copyfile(model.graph_path, folder / GRAPH_FILE)
+    write_int8_graph(model.graph_path, calibration, folder / INT8_GRAPH_FILE)
+    with foreign_errors(f"{model.reference}: does not run in 8 bits", KEEP):
+        sessions = [open_session(folder / file) for file in (GRAPH_FILE, INT8_GRAPH_FILE)]
+    (exact, rough), _ = _score(sessions, calibration)
+    # An error can swap two classes that are twice as far apart.
+    margin = min(_MAX_MARGIN, 2 * float(np.abs(exact - rough).max()))
+    (exact, rough), (exact_s, rough_s) = _score(sessions, held_out)
+    check = _check(model, exact, rough, margin)
+    write_card(folder, model.card.model_copy(update={"int8": check}))
+    return exact_s, rough_s + check.rescored * exact_s
+
+
+def _score(sessions: list[Any], tiles: Iterable[Pixels]) -> tuple[Floats, list[float]]:
+    """The probabilities as (sessions, tiles, classes), and each session's usual seconds a tile."""
+    rows, seconds = [], []
+    for tile in tiles:
+        for session in sessions:
+            started = time.thread_time()
+            rows.append(run(session, tile[None])[0])
+            seconds.append(time.thread_time() - started)
+    probabilities = np.reshape(rows, (-1, len(sessions), len(rows[0]))).swapaxes(0, 1)
+    return probabilities, np.median(np.reshape(seconds, (-1, len(sessions))), axis=0).tolist()
+
+
+def _check(model: Model, exact: Floats, rough: Floats, margin: float) -> Int8Check:
+    classes, unsure = top_class(exact), too_close(rough, margin)
+    counts, served = np.bincount(classes), np.where(unsure[:, None], exact, rough)
+    if len(classes) - counts.max() < _MIN_RARER_TILES:
+        raise UsageError(
+            f"{model.reference}: calls {counts.max()} of {len(classes)} tiles {model.card.classes[counts.argmax()]}, "
+            "so agreement on them would show nothing. Add slides that hold its other classes."
+        )
+    agreement, rescored = float(np.mean(classes == top_class(served))), float(unsure.mean())
+    if agreement < MIN_INT8_AGREEMENT:
+        raise DisagreementError(
+            f"{model.reference}: in 8 bits it gives the same class for only {agreement:.1%} of {len(classes)} tiles, "
+            f"short of {MIN_INT8_AGREEMENT:.0%}, so nothing was written. {KEEP}"
+        )
+    if rescored > _MAX_RESCORED:
+        raise DisagreementError(
+            f"{model.reference}: in 8 bits {rescored:.0%} of {len(classes)} tiles are too close to call, and would be "
+            f"scored twice, so nothing was written. {KEEP}"
+        )
+    return Int8Check(
+        margin=margin,
+        tiles=len(classes),
+        rescored=rescored,
+        agreement=agreement,
+        largest_difference=float(np.abs(exact - served).max()),
+    )

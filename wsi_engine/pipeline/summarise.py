@@ -1,0 +1,161 @@
+"""From a slide's scored blocks to its analysis: heatmap, regions, label, status and quality."""
+
+from collections.abc import Sequence
+from typing import Any, get_args
+
+import numpy as np
+
+from wsi_engine.analysis.fusion import tile_counts, vote
+from wsi_engine.analysis.record import Analysis
+from wsi_engine.analysis.regions import Heatmap, Region, Verdict, judge_image, judge_slide, outline
+from wsi_engine.analysis.survey import Survey, is_stained
+from wsi_engine.common.arrays import Floats, Mask
+from wsi_engine.execution.blocks import Scored
+from wsi_engine.geometry.grid import Box
+from wsi_engine.model import Card
+from wsi_engine.options import Fusion
+from wsi_engine.pipeline.plan import Plan
+from wsi_engine.slide.base import COPY_AGAIN
+from wsi_engine.slide.mosaic import Losses
+from wsi_engine.summary import Geometry, Quality, RegionSummary, Summary
+
+_NOTABLE_INK_SHARE = 0.02
+_DOUBTFUL_INK_SHARE = 0.2
+
+
+def conclude(blank: Summary, card: Card, plan: Plan, blocks: Sequence[Scored]) -> Analysis:
+    """Fill in `blank`, a summary that so far names only the slide, the model and the settings."""
+    survey, frame, rule = plan.survey, plan.grid.frame, blank.settings.fusion
+    probabilities = np.full((len(plan.tiles), len(card.classes)), np.nan, np.float32)
+    for block in blocks:
+        probabilities[plan.members[block.index]] = block.probabilities
+    assert not np.isnan(probabilities).any(), "every block is scored before fusion"
+
+    losses = Losses.union([survey.facts.losses, *(block.losses for block in blocks)])
+    damage, lost = find_damage(survey, losses)
+    inside = True if plan.inside is None else plan.inside
+    unreadable = survey.mask_of(lost) & inside
+    analysed = survey.tissue & inside & ~unreadable
+    shares = plan.grid.cell_shares(analysed) if unreadable.any() else plan.shares
+    heatmap = Heatmap.of(plan.grid, plan.tiles, probabilities, shares)
+    verdict = (judge_image if plan.scope == "image" else judge_slide)(heatmap, card, rule) if shares.any() else None
+    regions = verdict.regions if verdict else ()
+    outlines = tuple(outline(plan.grid, region.cells) for region in regions)
+    quality = _quality(survey, analysed, unreadable, survey.inked_tissue & inside, damage)
+
+    fields: dict[str, Any] = {
+        "status": "incomplete" if damage else "ok" if verdict else "no_tissue",
+        "scope": plan.scope,
+        "needs_review": bool(damage or survey.facts.doubts or (verdict and verdict.doubtful))
+        or quality.looks_like_he is False
+        or quality.ink_share >= _DOUBTFUL_INK_SHARE,
+        "quality": quality,
+        "area_mm2": _by_class(card, heatmap.class_areas_mm2()),
+        "regions": tuple(
+            _describe(number, region, shape.bounds, heatmap, card)
+            for number, (region, shape) in enumerate(zip(regions, outlines, strict=True), start=1)
+        ),
+        "tiles": len(plan.tiles),
+        "mpp": (frame.mpp_x + frame.mpp_y) / 2,
+        "geometry": Geometry(
+            bounds_px=frame.bounds,
+            mpp_xy=(frame.mpp_x, frame.mpp_y),
+            mpp_source=survey.facts.scale_source,
+            cell_um=plan.grid.cell_um,
+        ),
+    }
+    if blocks:
+        backend = "+".join(sorted({block.backend for block in blocks}))
+        fields["settings"] = blank.settings.model_copy(update={"backend": backend})
+    if damage:
+        fields["error"] = incomplete_error(blank.slide, damage)
+    elif verdict:
+        fields |= _label(verdict, heatmap, card)
+    return Analysis(blank.model_copy(update=fields), card, survey, heatmap, outlines, analysed, unreadable)
+
+
+def find_damage(survey: Survey, losses: Losses) -> tuple[list[str], list[Box]]:
+    """What is wrong with the file, and the areas lost to it."""
+    holes = [box for box in losses.absent if _shows_tissue(survey, box)]
+    findings = sorted(losses.findings) + ["the file lacks tiles where it shows tissue"] * bool(holes)
+    return findings, [*losses.unreadable, *holes]
+
+
+def incomplete_error(slide: object, damage: list[str]) -> str:
+    return f"{slide}: was not read whole, so it has no label: {'; '.join(damage)}. {COPY_AGAIN}"
+
+
+def _label(verdict: Verdict, heatmap: Heatmap, card: Card) -> dict[str, Any]:
+    voters = heatmap.probabilities[verdict.deciding.tiles] if verdict.deciding else heatmap.probabilities
+    return {
+        "label": card.classes[verdict.label],
+        "carcinoma": verdict.label >= card.first_carcinoma if card.carcinoma_classes else None,
+        "probabilities": _means(card, voters),
+        "votes": _votes(card, voters),
+        "deciding_region": 1 if verdict.deciding else None,
+    }
+
+
+def _describe(
+    number: int, region: Region, bounds: tuple[float, float, float, float], heatmap: Heatmap, card: Card
+) -> RegionSummary:
+    voters = heatmap.probabilities[region.tiles]
+    return RegionSummary(
+        id=number,
+        label=card.classes[region.label],
+        counts=region.counts,
+        area_mm2=round(region.area_mm2, 6),
+        confidence=round(region.confidence, 6),
+        probabilities=_means(card, voters),
+        votes=_votes(card, voters),
+        tile_counts=dict(zip(card.classes, tile_counts(voters).tolist(), strict=True)),
+        bounds_px=bounds,
+    )
+
+
+def _by_class(card: Card, values: Sequence[float]) -> dict[str, float]:
+    return {name: round(value, 6) for name, value in zip(card.classes, values, strict=True)}
+
+
+def _means(card: Card, voters: Floats) -> dict[str, float]:
+    return _by_class(card, voters.mean(axis=0, dtype=np.float64).tolist())
+
+
+def _votes(card: Card, voters: Floats) -> dict[Fusion, str]:
+    return {rule: card.classes[vote(voters, rule)] for rule in get_args(Fusion)}
+
+
+def _shows_tissue(survey: Survey, box: Box) -> bool:
+    """Whether the overview has stained tissue here. Converters leave out blank tiles, even of a lumen or of fat."""
+    tissue = survey.tissue[survey.place(box, survey.tissue.shape)]
+    if not tissue.size or tissue.mean() < 0.5:
+        return False
+    return bool(
+        is_stained(survey.picture[survey.place(box, survey.picture.shape)], survey.facts.glass_rgb).mean() > 0.6
+    )
+
+
+def _quality(survey: Survey, analysed: Mask, unreadable: Mask, inked: Mask, damage: list[str]) -> Quality:
+    """An unreadable area counts as tissue: nobody knows that it was not."""
+    tissue_mm2, unreadable_mm2, inked_mm2 = (
+        survey.area_mm2(mask) for mask in (analysed, unreadable, inked & ~unreadable)
+    )
+    total_mm2 = (tissue_mm2 + unreadable_mm2 + inked_mm2) or 1
+    facts, findings = survey.facts, [f"{finding[0].upper()}{finding[1:]}." for finding in damage]
+    if unreadable_mm2:
+        findings.append(f"{unreadable_mm2:.3g} mm² could not be read.")
+    if inked_mm2 / total_mm2 >= _NOTABLE_INK_SHARE:
+        findings.append(f"{inked_mm2 / total_mm2:.0%} of the tissue lies under ink and was left out.")
+    if facts.looks_like_he is False:
+        findings.append("The stain does not look like H&E; a model trained on H&E says nothing about other stains.")
+    if facts.scale_source == "objective power":
+        findings.append(
+            f"The file states no usable scale; {facts.frame.mpp_x:.3g} um/px was taken from its objective power."
+        )
+    return Quality(
+        tissue_mm2=round(tissue_mm2, 6),
+        ink_share=round(inked_mm2 / total_mm2, 6),
+        unreadable_share=round(unreadable_mm2 / total_mm2, 6),
+        looks_like_he=facts.looks_like_he,
+        findings=(*findings, *facts.doubts),
+    )

@@ -1,0 +1,1 @@
+"""Checks that a file is whole, and that its parts agree."""

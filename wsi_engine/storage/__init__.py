@@ -1,0 +1,1 @@
+"""What a run keeps on disk: the output folder, checkpoints and tile stores."""

@@ -1,0 +1,76 @@
+"""Keeping `slides.csv` and `index.html` current. Both are made from the summaries alone, whichever run wrote them."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from filelock import FileLock
+
+from wsi_engine.common.files import UNREADABLE
+from wsi_engine.common.names import INDEX_PAGE, QUPATH_SCRIPT, RESULTS_MARK, SLIDES_CSV, SUMMARY_FILE
+from wsi_engine.errors import explain
+from wsi_engine.outputs.pages.index import write_index
+from wsi_engine.outputs.qupath import write_qupath_script
+from wsi_engine.outputs.slides_csv import write_slides_csv
+from wsi_engine.storage.output_folder import SKIPPED
+from wsi_engine.summary import Summary
+
+_log = logging.getLogger(__name__)
+_REST = 20
+"""After writing the listings, wait this many times as long as it took: they then never cost over 5% of a run."""
+
+
+class Catalogue:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._known: dict[Path, tuple[tuple[int, int], Summary]] = {}
+        self._is_stale = False
+        self._due = 0.0
+
+    def note_change(self) -> None:
+        self._is_stale = True
+
+    def refresh(self, *, now: bool = True) -> None:
+        """Rewrite the listings if they are out of date: `now`, or only if they have rested."""
+        if not (self._is_stale and (now or time.monotonic() >= self._due)):
+            return
+        self._is_stale = False
+        # Under a lock, or a run that read the folder earlier could write later.
+        with _warning(self._root), FileLock(self._root / RESULTS_MARK / "catalogue.lock"):
+            started, summaries = time.monotonic(), self._read()
+            for name, write in (
+                (SLIDES_CSV, partial(write_slides_csv, summaries)),
+                (INDEX_PAGE, partial(write_index, summaries)),
+                (QUPATH_SCRIPT, write_qupath_script),
+            ):
+                with _warning(self._root / name):  # a spreadsheet may hold one open
+                    write(self._root / name)
+            self._due = time.monotonic() + _REST * (time.monotonic() - started)
+
+    def _read(self) -> dict[Path, Summary]:
+        known = {}
+        for folder in (*self._root.iterdir(), *(self._root / SKIPPED).glob("*")):
+            with suppress(*UNREADABLE):
+                stat = (folder / SUMMARY_FILE).stat()
+                version, earlier = (stat.st_mtime_ns, stat.st_ino), self._known.get(folder)
+                if earlier is None or earlier[0] != version:
+                    summary = Summary.read(folder)
+                    # With one region only, to keep memory flat.
+                    earlier = version, summary.model_copy(update={"regions": summary.regions[:1]})
+                known[folder] = earlier
+        self._known = known
+        return dict(
+            sorted(((folder, summary) for folder, (_, summary) in known.items()), key=lambda item: item[1].slide)
+        )
+
+
+@contextmanager
+def _warning(path: Path) -> Iterator[None]:
+    """A listing is not worth a run."""
+    try:
+        yield
+    except OSError as error:
+        _log.warning("%s: cannot be written (%s). Run again to bring it up to date.", path, explain(error))
