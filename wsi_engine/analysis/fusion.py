@@ -2,19 +2,8 @@
 
 import numpy as np
 
-from wsi_engine.common.arrays import Floats, Indices, Mask
+from wsi_engine.common.arrays import Floats, Indices, top_class
 from wsi_engine.options import Fusion
-
-
-def top_class(scores: Floats | Indices) -> Indices:
-    """The best class along the last axis; a tie goes to the more severe."""
-    return np.asarray(scores.shape[-1] - 1 - np.argmax(scores[..., ::-1], axis=-1))
-
-
-def too_close(probabilities: Floats, margin: float) -> Mask:
-    """The tiles, of (tiles, classes), whose two likeliest classes differ by less than the margin."""
-    second, first = np.sort(probabilities, axis=1)[:, -2:].T
-    return np.asarray(first - second < margin)
 
 
 def tile_counts(probabilities: Floats) -> Indices:

@@ -8,8 +8,8 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from wsi_engine.analysis.fusion import top_class, vote
-from wsi_engine.common.arrays import Floats, Indices, Mask
+from wsi_engine.analysis.fusion import vote
+from wsi_engine.common.arrays import Floats, Indices, Mask, top_class
 from wsi_engine.geometry.grid import Grid
 from wsi_engine.model import Card
 from wsi_engine.options import Fusion

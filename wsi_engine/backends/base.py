@@ -17,7 +17,7 @@ class Backend(Protocol):
     def on_gpu(self) -> bool: ...
 
     def predict(self, tiles: Sequence[Pixels]) -> Floats:
-        """Probabilities as (tiles, classes). Called from many threads at once, with views that may be strided."""
+        """As (tiles, *card.output_shape). Called from many threads at once, with views that may be strided."""
 
 
 class GpuMemoryError(BackendError):

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wsi_engine.analysis.fusion import too_close
-from wsi_engine.common.arrays import Floats, Pixels
+from wsi_engine.common.arrays import Floats, Pixels, too_close
 from wsi_engine.errors import ModelError
 from wsi_engine.model import Model
 from wsi_engine.model.folder import GRAPH_FILE, INT8_GRAPH_FILE
@@ -26,7 +25,7 @@ class OnnxBackend:
         inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
         expected = [
             ("tensor(uint8)", [1, card.tile_height_px, card.tile_width_px, 3]),
-            ("tensor(float)", [1, len(card.classes)]),
+            ("tensor(float)", [1, *card.output_shape]),
         ]
         found = [(each.type, each.shape) for each in (*inputs, *outputs)]
         if len(found) != 2 or not all(_fits(*each, *wanted) for each, wanted in zip(found, expected, strict=True)):

@@ -8,9 +8,13 @@ from wsi_engine.common.records import Share, Strict
 from wsi_engine.options import MAX_OVERLAP
 from wsi_engine.stain import StainSpec
 
+Output = Literal["classes", "map", "values", "features"]
 MAX_CLASSES = 1000
+MAX_FEATURES = 16_384
 MIN_INT8_AGREEMENT = 0.99
 ClassName = Annotated[str, StringConstraints(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f]+$")]
+
+_NEEDED = {"classes": ["classes"], "map": ["classes", "cell_px"], "values": ["values"], "features": ["features"]}
 
 
 class RegionLimits(Strict):
@@ -47,14 +51,26 @@ class Card(Strict):
     format_version: Literal[1] = 1
     name: str = Field(min_length=1)
     description: str = ""
+    output: Output = "classes"
+    """What the graph gives for a tile: probabilities that sum to one (`classes`), those for each of its cells (`map`),
+    independent numbers (`values`), or an embedding (`features`)."""
     tile_width_px: int = Field(ge=16, le=4096)
+    """Of the graph's input. A map's tile is a large window, margins included."""
     tile_height_px: int = Field(ge=16, le=4096)
     mpp: float = Field(ge=0.1, le=20)
     overlap: float = Field(default=0, ge=0, le=MAX_OVERLAP)
-    classes: tuple[ClassName, ...] = Field(min_length=2, max_length=MAX_CLASSES)
+    cell_px: int | None = Field(default=None, ge=1)
+    """The side of a map's cells."""
+    margin_px: int = Field(default=0, ge=0)
+    """The border of a map's tile whose cells are thrown away, since they lack context."""
+    classes: tuple[ClassName, ...] = Field(default=(), max_length=MAX_CLASSES)
     """In the order of the graph's output, from least to most severe."""
-    lesion_classes: tuple[str, ...]
-    carcinoma_classes: tuple[str, ...]
+    lesion_classes: tuple[str, ...] = ()
+    carcinoma_classes: tuple[str, ...] = ()
+    values: tuple[ClassName, ...] = Field(default=(), max_length=MAX_CLASSES)
+    """The names of a `values` model's numbers, in the order of the graph's output."""
+    features: int | None = Field(default=None, ge=1, le=MAX_FEATURES)
+    """The length of an embedding."""
     stain: StainSpec = StainSpec()
     region_limits: RegionLimits = RegionLimits()
     network: NetworkSpec | None = None
@@ -66,9 +82,33 @@ class Card(Strict):
     known_failures: tuple[str, ...] = ()
 
     @model_validator(mode="after")
+    def _check_output(self) -> Self:
+        needed = _NEEDED[self.output]
+        for field in ("classes", "cell_px", "values", "features"):
+            if field in needed and not getattr(self, field):
+                raise ValueError(f"a model whose output is {self.output} needs {field}")
+            if field not in needed and getattr(self, field):
+                raise ValueError(f"a model whose output is {self.output} has no {field}")
+        if len(set(self.values)) != len(self.values):
+            raise ValueError("values must differ from each other")
+        if self.cell_px:
+            if any(length % self.cell_px for length in (*self.tile_px, self.margin_px)):
+                raise ValueError("the tile's sides and margin_px must be multiples of cell_px")
+            if 2 * self.margin_px >= min(self.tile_px):
+                raise ValueError("margin_px must leave some of the tile")
+        elif self.margin_px:
+            raise ValueError("only a map has margin_px")
+        return self
+
+    @model_validator(mode="after")
     def _check_classes(self) -> Self:
-        if len(set(self.classes)) != len(self.classes):
-            raise ValueError("classes must differ from each other")
+        if not (self.classes or self.lesion_classes or self.carcinoma_classes):
+            return self
+        # An empty list is a choice, but a missing one would call every slide free of lesions.
+        if not {"lesion_classes", "carcinoma_classes"} <= self.model_fields_set:
+            raise ValueError("lesion_classes and carcinoma_classes must be given, even if they are empty")
+        if len(set(self.classes)) != len(self.classes) or len(self.classes) < 2:
+            raise ValueError("there must be at least 2 classes, and they must differ from each other")
         if set(self.lesion_classes) >= set(self.classes):
             raise ValueError("at least one class must not be a lesion, to label tissue that has none")
         if not set(self.carcinoma_classes) <= set(self.lesion_classes):
@@ -77,6 +117,23 @@ class Card(Strict):
             if sorted(names) != sorted(self.classes[len(self.classes) - len(names) :]):
                 raise ValueError(f"{field} must be the last of classes, which run from least to most severe")
         return self
+
+    @property
+    def tile_px(self) -> tuple[int, int]:
+        """Width and height."""
+        return self.tile_width_px, self.tile_height_px
+
+    @property
+    def channels(self) -> int:
+        """How many numbers the graph gives for each tile or, in a map, each cell."""
+        return self.features or len(self.classes or self.values)
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """Of the graph's output for one tile: (rows, columns, channels) for a map, and else (channels,)."""
+        if self.cell_px:
+            return self.tile_height_px // self.cell_px, self.tile_width_px // self.cell_px, self.channels
+        return (self.channels,)
 
     @property
     def first_lesion(self) -> int:

@@ -16,7 +16,7 @@ from wsi_engine.model.hub import Repository, hub_repository
 
 CARD_FILE = "card.json"
 GRAPH_FILE = "model.onnx"
-"""One input, uint8 RGB of shape (batch, height, width, 3); one output, float32 probabilities (batch, classes)."""
+"""One input, uint8 RGB of shape (batch, height, width, 3); one output, float32 of (batch, *card.output_shape)."""
 INT8_GRAPH_FILE = "model.int8.onnx"
 """The same graph in 8 bits, which the CPU serves if the card has an `int8` entry."""
 MAX_GRAPH_BYTES = 2_000_000_000

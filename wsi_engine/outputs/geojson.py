@@ -7,8 +7,8 @@ from typing import Any
 
 from shapely.geometry import mapping
 
-from wsi_engine.analysis.fusion import top_class
 from wsi_engine.analysis.record import Analysis
+from wsi_engine.common.arrays import top_class
 from wsi_engine.outputs.colours import class_colours
 from wsi_engine.outputs.words import class_name
 

@@ -17,7 +17,7 @@ from wsi_engine.execution.blocks import Job, Scored, score
 from wsi_engine.pipeline.close_ups import read_close_ups
 from wsi_engine.pipeline.engine import Engine
 from wsi_engine.pipeline.plan import Plan, make_plan
-from wsi_engine.pipeline.summarise import conclude
+from wsi_engine.pipeline.summarise import summarise
 from wsi_engine.pipeline.survey import survey_slide
 from wsi_engine.slide.base import Reader
 from wsi_engine.slide.mosaic import Losses
@@ -130,7 +130,14 @@ class Stages:
     def fuse(self, plan: Plan, blocks: list[Scored], *, close_ups: bool = True) -> Analysis:
         with self.timed("fuse"):
             blank = self.engine.blank_summary(self.source).model_copy(update={"key": self.key})
-            analysis = conclude(blank, self.engine.card, plan, blocks)
+            values = np.empty((len(plan.tiles), self.engine.card.channels), np.float32)
+            for block in blocks:
+                values[plan.members[block.index]] = block.probabilities
+            if blocks:
+                backend = "+".join(sorted({block.backend for block in blocks}))
+                blank = blank.model_copy(update={"settings": blank.settings.model_copy(update={"backend": backend})})
+            losses = Losses.union([plan.survey.facts.losses, *(block.losses for block in blocks)])
+            analysis = summarise(blank, self.engine.card, plan, lambda _: values, losses)
             if close_ups:
                 reader = None if self.source.is_store else self._reader
                 analysis = replace(

@@ -1,6 +1,6 @@
 """From a slide's scored blocks to its analysis: heatmap, regions, label, status and quality."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
 import numpy as np
@@ -9,8 +9,7 @@ from wsi_engine.analysis.fusion import tile_counts, vote
 from wsi_engine.analysis.record import Analysis
 from wsi_engine.analysis.regions import Heatmap, Region, Verdict, judge_image, judge_slide, outline
 from wsi_engine.analysis.survey import Survey, is_stained
-from wsi_engine.common.arrays import Floats, Mask
-from wsi_engine.execution.blocks import Scored
+from wsi_engine.common.arrays import Floats, Indices, Mask
 from wsi_engine.geometry.grid import Box
 from wsi_engine.model import Card
 from wsi_engine.options import Fusion
@@ -23,15 +22,13 @@ _NOTABLE_INK_SHARE = 0.02
 _DOUBTFUL_INK_SHARE = 0.2
 
 
-def conclude(blank: Summary, card: Card, plan: Plan, blocks: Sequence[Scored]) -> Analysis:
-    """Fill in `blank`, a summary that so far names only the slide, the model and the settings."""
-    survey, frame, rule = plan.survey, plan.grid.frame, blank.settings.fusion
-    probabilities = np.full((len(plan.tiles), len(card.classes)), np.nan, np.float32)
-    for block in blocks:
-        probabilities[plan.members[block.index]] = block.probabilities
-    assert not np.isnan(probabilities).any(), "every block is scored before fusion"
+def summarise(blank: Summary, card: Card, plan: Plan, read: Callable[[Indices], Floats], losses: Losses) -> Analysis:
+    """Fill in `blank`, a summary that so far names only the slide, the model and the settings.
 
-    losses = Losses.union([survey.facts.losses, *(block.losses for block in blocks)])
+    `read` gives the stored predictions of some of the plan's tiles, as (tiles, channels).
+    """
+    survey, frame, rule = plan.survey, plan.grid.frame, blank.settings.fusion
+    probabilities = read(plan.tiles)
     damage, lost = find_damage(survey, losses)
     inside = True if plan.inside is None else plan.inside
     unreadable = survey.mask_of(lost) & inside
@@ -64,9 +61,6 @@ def conclude(blank: Summary, card: Card, plan: Plan, blocks: Sequence[Scored]) -
             cell_um=plan.grid.cell_um,
         ),
     }
-    if blocks:
-        backend = "+".join(sorted({block.backend for block in blocks}))
-        fields["settings"] = blank.settings.model_copy(update={"backend": backend})
     if damage:
         fields["error"] = incomplete_error(blank.slide, damage)
     elif verdict:

@@ -7,8 +7,7 @@ from typing import get_args
 
 import numpy as np
 
-from wsi_engine.analysis.fusion import top_class
-from wsi_engine.common.arrays import Floats, Indices
+from wsi_engine.common.arrays import Floats, Indices, top_class
 from wsi_engine.model import Card
 from wsi_engine.options import Fusion
 from wsi_training.data.labels import CARCINOMA, NON_CARCINOMA, Vocabulary

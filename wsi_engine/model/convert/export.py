@@ -43,8 +43,8 @@ def export_model(network: Network, card: Card, folder: Path, half_storage: bool 
     except (AssertionError, RuntimeError) as error:
         size = f"{card.tile_width_px} x {card.tile_height_px} px"
         raise ModelError(f"{folder}: the network cannot take tiles of {size}: {explain(error)}") from error
-    if expected.shape[1] != len(card.classes):
-        raise ModelError(f"{folder}: the network has {expected.shape[1]} outputs for {len(card.classes)} classes.")
+    if expected.shape[1:] != card.output_shape:
+        raise ModelError(f"{folder}: the network gives {expected.shape[1:]}, but its card needs {card.output_shape}.")
     try:
         graph = _to_onnx(network, tiles[:2], halved).SerializeToString()
     except torch.onnx.OnnxExporterError as error:

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from wsi_engine.analysis.fusion import too_close, top_class
-from wsi_engine.common.arrays import Floats, Pixels
+from wsi_engine.common.arrays import Floats, Pixels, too_close, top_class
 from wsi_engine.errors import UsageError, WsiEngineError
 from wsi_engine.model.card import MIN_INT8_AGREEMENT, Int8Check
 from wsi_engine.model.convert.int8_graph import KEEP, write_int8_graph

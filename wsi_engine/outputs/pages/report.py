@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from wsi_engine.analysis.fusion import tile_counts, top_class
+from wsi_engine.analysis.fusion import tile_counts
 from wsi_engine.analysis.record import Analysis, CloseUp
+from wsi_engine.common.arrays import top_class
 from wsi_engine.common.files import write_text
 from wsi_engine.common.names import STORE_NAME
 from wsi_engine.outputs import words
