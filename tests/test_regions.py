@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wsi_engine.analysis.regions import Heatmap, judge_image, judge_slide, outline
+from wsi_engine.analysis.heatmap import Heatmap
+from wsi_engine.analysis.regions import judge_image, judge_slide, outline
 from wsi_engine.geometry.grid import Box, Frame, Grid
 from wsi_engine.model import Card, RegionLimits
 
@@ -86,5 +87,5 @@ def test_regions_are_valid_polygons_that_share_out_the_lesion_cells(seed, overla
         assert shape.is_valid
         assert shape.area == pytest.approx((np.diff(across)[columns] * np.diff(down)[rows]).sum())
         assert region.tiles.min() >= 0
-        assert region.label >= 2 or heatmap.cell_classes()[rows, columns].max() < 2
-    assert np.array_equal(taken, heatmap.cell_classes() >= 1)
+        assert region.label >= 2 or heatmap.cell_classes[rows, columns].max() < 2
+    assert np.array_equal(taken, heatmap.cell_classes >= 1)

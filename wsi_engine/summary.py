@@ -2,12 +2,15 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, PlainValidator
 
 from wsi_engine.common.names import SUMMARY_FILE
 from wsi_engine.options import Fusion, StainMethod
+
+if TYPE_CHECKING:
+    from wsi_engine.model import Card
 
 NOTICE = "For research only. Not a diagnosis."
 Status = Literal["ok", "no_tissue", "incomplete", "failed", "skipped"]
@@ -51,6 +54,10 @@ class ModelSummary(_Record):
     lesion_classes: tuple[str, ...]
     carcinoma_classes: tuple[str, ...]
     licence: str
+
+    @classmethod
+    def of(cls, card: "Card", sha256: str) -> Self:
+        return cls(sha256=sha256, **{name: getattr(card, name) for name in cls.model_fields if name != "sha256"})
 
 
 class Settings(_Record):

@@ -123,7 +123,7 @@ def test_a_full_disk_loses_neither_finished_blocks_nor_earlier_results(
         if during == "scoring":
             patch.setattr(Log, "append", fill_up)
         else:
-            patch.setitem(writers.WRITERS, "tiles.csv", lambda *_: Path("/dev/full").write_text("x"))
+            patch.setattr(writers, "write_tiles_csv", lambda *_: Path("/dev/full").write_text("x"))
         failed = run(slide, colour_model, tmp_path / "out", overlap=0.5)
     assert failed.status == "failed" and "No space left" in failed.error
     assert outcome(Summary.read(tmp_path / "out/slide")) == before

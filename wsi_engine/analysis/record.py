@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from shapely.geometry.base import BaseGeometry
 
-from wsi_engine.analysis.regions import Heatmap
+from wsi_engine.analysis.heatmap import Heatmap
 from wsi_engine.analysis.survey import Survey
 from wsi_engine.common.arrays import Mask, Pixels
 from wsi_engine.model import Card
@@ -14,7 +14,7 @@ from wsi_engine.summary import Summary
 @dataclass(frozen=True)
 class CloseUp:
     tile: int
-    """Its position in the heatmap's tiles."""
+    """Its position in `Analysis.tiles`."""
     pixels: Pixels
     suspicion: float
     """Its probability of any carcinoma or, for a model that knows none, of any lesion."""
@@ -28,6 +28,8 @@ class Analysis:
     card: Card
     survey: Survey
     heatmap: Heatmap
+    tiles: Heatmap
+    """What tables and close-ups show: the heatmap itself or, for a map, its cells pooled into tiles."""
     outlines: tuple[BaseGeometry, ...]
     """One for each of the summary's regions, in slide pixels."""
     analysed: Mask

@@ -9,37 +9,11 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from wsi_engine.analysis.fusion import vote
+from wsi_engine.analysis.heatmap import Heatmap
 from wsi_engine.common.arrays import Floats, Indices, Mask, top_class
 from wsi_engine.geometry.grid import Grid
 from wsi_engine.model import Card
 from wsi_engine.options import Fusion
-
-
-@dataclass(frozen=True)
-class Heatmap:
-    grid: Grid
-    tiles: Indices
-    """(row, column) of each scored tile, row by row."""
-    probabilities: Floats
-    """(tiles, classes)"""
-    shares: Floats
-    """(rows, columns): how much of each cell is tissue."""
-    cells: Floats
-    """(rows, columns, classes): the mean of the tiles over each cell; NaN off tissue."""
-
-    @classmethod
-    def of(cls, grid: Grid, tiles: Indices, probabilities: Floats, shares: Floats) -> "Heatmap":
-        cells = grid.cell_means(tiles, probabilities)
-        cells[shares == 0] = np.nan
-        return cls(grid, tiles, probabilities, shares, cells)
-
-    def cell_classes(self) -> Indices:
-        """Each cell's top class; -1 off tissue."""
-        return np.where(self.shares > 0, top_class(self.cells), -1)
-
-    def class_areas_mm2(self) -> list[float]:
-        areas = np.bincount(self.cell_classes().ravel() + 1, self.shares.ravel(), self.cells.shape[2] + 1)
-        return [float(area) * self.grid.cell_area_mm2 for area in areas[1:]]
 
 
 @dataclass(frozen=True)
@@ -73,13 +47,13 @@ class Verdict:
 
 def judge_image(heatmap: Heatmap, card: Card, rule: Fusion) -> Verdict:
     """One field is one region, and all its tiles vote."""
-    label = vote(heatmap.probabilities, rule)
-    outvoted = label < card.first_carcinoma <= top_class(heatmap.probabilities).max()
+    label = vote(heatmap.values, rule)
+    outvoted = label < card.first_carcinoma <= top_class(heatmap.values).max()
     if label < card.first_lesion:
         return Verdict(label, (), None, bool(outvoted))
     cells, tiles = np.argwhere(heatmap.shares > 0), np.arange(len(heatmap.tiles))
     area_mm2 = float(heatmap.shares.sum()) * heatmap.grid.cell_area_mm2
-    confidence = float(_sureness(heatmap.probabilities, card, label).mean())
+    confidence = float(_sureness(heatmap.values, card, label).mean())
     region = Region(label, cells, tiles, area_mm2, confidence, counts=True)
     return Verdict(label, (region,), region, bool(outvoted))
 
@@ -92,7 +66,7 @@ def judge_slide(heatmap: Heatmap, card: Card, rule: Fusion) -> Verdict:
     doubtful = any(region.label >= card.first_carcinoma and not region.counts for region in regions)
     if regions and regions[0].counts:
         return Verdict(regions[0].label, tuple(regions), regions[0], doubtful)
-    return Verdict(vote(heatmap.probabilities[:, : card.first_lesion], rule), tuple(regions), None, doubtful)
+    return Verdict(vote(heatmap.values[:, : card.first_lesion], rule), tuple(regions), None, doubtful)
 
 
 def _sureness(probabilities: Floats, card: Card, label: int) -> Floats:
@@ -110,7 +84,7 @@ class _Finder:
 
     def find(self) -> list[Region]:
         """Each class forms regions of its own cells, so that a large lesion cannot outvote a worse one beside it."""
-        card, classes = self._card, self._heatmap.cell_classes()
+        card, classes = self._card, self._heatmap.cell_classes
         regions = [
             self._region(cells, label)
             for label in reversed(range(card.first_lesion, len(card.classes)))
@@ -130,7 +104,7 @@ class _Finder:
     def _region(self, cells: Indices, least_label: int) -> Region:
         heatmap, card, where = self._heatmap, self._card, tuple(cells.T)
         tiles = np.unique(self._tile_of_cell[where])
-        probabilities = heatmap.probabilities[tiles]
+        probabilities = heatmap.values[tiles]
         areas_mm2, limits = heatmap.shares[where].astype(float) * heatmap.grid.cell_area_mm2, card.region_limits
         area_mm2 = float(areas_mm2.sum())
 

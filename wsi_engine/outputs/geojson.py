@@ -17,13 +17,13 @@ Feature = tuple[dict[str, Any], dict[str, Any]]
 
 
 def write_tiles_geojson(analysis: Analysis, path: Path) -> None:
-    heatmap, classifications = analysis.heatmap, list(_classifications(analysis).values())
+    heatmap, classifications = analysis.tiles, list(_classifications(analysis).values())
     names = [f"prob_{name}" for name in analysis.card.classes]
 
     def features() -> Iterator[Feature]:
-        rounded = heatmap.probabilities.astype(float).round(6)
+        rounded = heatmap.values.astype(float).round(6)
         for box, values, top in zip(
-            heatmap.grid.slide_boxes(heatmap.tiles), rounded, top_class(heatmap.probabilities), strict=True
+            heatmap.grid.slide_boxes(heatmap.tiles), rounded, top_class(heatmap.values), strict=True
         ):
             x0, y0, x1, y1 = box.tolist()
             yield (

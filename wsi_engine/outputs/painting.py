@@ -87,7 +87,7 @@ def cells_on(analysis: Analysis, values: NDArray[Any], picture: Pixels) -> NDArr
 
 def paint_classes(analysis: Analysis, picture: Pixels) -> Pixels:
     """Tint the analysed tissue with each cell's class, and mark what was left out."""
-    tints, classes = class_tints(analysis.card), analysis.heatmap.cell_classes()
+    tints, classes = class_tints(analysis.card), analysis.heatmap.cell_classes
     opacity = tints[:, 3:] * tint_opacity(analysis.card)
     kept, added = (
         cells_on(analysis, np.rint(table).astype(np.uint8)[classes], picture)

@@ -18,9 +18,9 @@ _MAX_SIDE_PX = 1400
 
 def read_close_ups(analysis: Analysis, job: Job, reader: Reader | None, each: Map) -> tuple[CloseUp, ...]:
     """From the slide at level 0, halved only if very large; from a tile store, as they are stored."""
-    heatmap, card, frame = analysis.heatmap, analysis.card, job.frame
+    heatmap, card, frame = analysis.tiles, analysis.card, job.frame
     first = card.first_carcinoma if card.carcinoma_classes else min(card.first_lesion, len(card.classes) - 1)
-    suspicion = heatmap.probabilities[:, first:].sum(axis=1)
+    suspicion = heatmap.values[:, first:].sum(axis=1)
     regions = _choose(analysis, suspicion)
 
     def pixels(tile: int) -> Pixels:
@@ -42,7 +42,7 @@ def _choose(analysis: Analysis, suspicion: Floats) -> dict[int, int | None]:
 
     One large tumour would fill every place, so the deciding region and the worst others each have one first.
     """
-    heatmap, classes = analysis.heatmap, analysis.card.classes
+    heatmap, classes = analysis.tiles, analysis.card.classes
     boxes = heatmap.grid.slide_boxes(heatmap.tiles)
     centres, free = (boxes[:, :2] + boxes[:, 2:]) / 2, np.ones(len(boxes), bool)
     chosen: dict[int, int | None] = {}
@@ -56,7 +56,7 @@ def _choose(analysis: Analysis, suspicion: Floats) -> dict[int, int | None]:
     regions = analysis.summary.regions if analysis.summary.scope != "image" else ()
     for at in sorted(range(len(regions)), key=lambda at: (at > 0, -classes.index(regions[at].label)))[:_FROM_REGIONS]:
         inside = shapely.intersects_xy(analysis.outlines[at], centres)
-        take(np.where(inside, heatmap.probabilities[:, classes.index(regions[at].label)], -1), regions[at].id)
+        take(np.where(inside, heatmap.values[:, classes.index(regions[at].label)], -1), regions[at].id)
     while free.any() and len(chosen) < _COUNT:
         take(suspicion, None)
     return chosen

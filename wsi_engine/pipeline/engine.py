@@ -90,16 +90,7 @@ class Engine:
             slide=str(source.path),
             output="",
             status="failed",
-            model=ModelSummary(
-                name=card.name,
-                sha256=self.model.sha256,
-                mpp=card.mpp,
-                tile_px=(card.tile_width_px, card.tile_height_px),
-                classes=card.classes,
-                lesion_classes=card.lesion_classes,
-                carcinoma_classes=card.carcinoma_classes,
-                licence=card.licence,
-            ),
+            model=ModelSummary.of(card, self.model.sha256),
             settings=Settings(
                 mpp=self.mpp_of(source),
                 overlap=card.overlap,

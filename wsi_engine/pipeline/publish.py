@@ -15,10 +15,10 @@ from wsi_engine.summary import Summary
 
 def publish(stages: Stages, folder: SlideFolder, analysis: Analysis) -> Summary:
     with stages.timed("publish"):
-        from wsi_engine.outputs.writers import WRITERS
+        from wsi_engine.outputs.writers import writers_for
 
-        staging = folder.staging()
-        stages.engine.threads.map(lambda name: WRITERS[name](analysis, staging / name), WRITERS)
+        staging, writers = folder.staging(), writers_for(analysis.card)
+        stages.engine.threads.map(lambda name: writers[name](analysis, staging / name), writers)
     seconds = stages.seconds | {"total": time.perf_counter() - stages.started}
     return folder.commit(
         analysis.summary.model_copy(update={"seconds": {stage: round(s, 3) for stage, s in seconds.items()}})

@@ -6,8 +6,9 @@ from typing import Any, get_args
 import numpy as np
 
 from wsi_engine.analysis.fusion import tile_counts, vote
+from wsi_engine.analysis.heatmap import Heatmap
 from wsi_engine.analysis.record import Analysis
-from wsi_engine.analysis.regions import Heatmap, Region, Verdict, judge_image, judge_slide, outline
+from wsi_engine.analysis.regions import Region, Verdict, judge_image, judge_slide, outline
 from wsi_engine.analysis.survey import Survey, is_stained
 from wsi_engine.common.arrays import Floats, Indices, Mask
 from wsi_engine.geometry.grid import Box
@@ -65,7 +66,8 @@ def summarise(blank: Summary, card: Card, plan: Plan, read: Callable[[Indices], 
         fields["error"] = incomplete_error(blank.slide, damage)
     elif verdict:
         fields |= _label(verdict, heatmap, card)
-    return Analysis(blank.model_copy(update=fields), card, survey, heatmap, outlines, analysed, unreadable)
+    tiles = heatmap.pooled() if card.output == "map" else heatmap
+    return Analysis(blank.model_copy(update=fields), card, survey, heatmap, tiles, outlines, analysed, unreadable)
 
 
 def find_damage(survey: Survey, losses: Losses) -> tuple[list[str], list[Box]]:
@@ -80,7 +82,7 @@ def incomplete_error(slide: object, damage: list[str]) -> str:
 
 
 def _label(verdict: Verdict, heatmap: Heatmap, card: Card) -> dict[str, Any]:
-    voters = heatmap.probabilities[verdict.deciding.tiles] if verdict.deciding else heatmap.probabilities
+    voters = heatmap.values[verdict.deciding.tiles] if verdict.deciding else heatmap.values
     return {
         "label": card.classes[verdict.label],
         "carcinoma": verdict.label >= card.first_carcinoma if card.carcinoma_classes else None,
@@ -93,7 +95,7 @@ def _label(verdict: Verdict, heatmap: Heatmap, card: Card) -> dict[str, Any]:
 def _describe(
     number: int, region: Region, bounds: tuple[float, float, float, float], heatmap: Heatmap, card: Card
 ) -> RegionSummary:
-    voters = heatmap.probabilities[region.tiles]
+    voters = heatmap.values[region.tiles]
     return RegionSummary(
         id=number,
         label=card.classes[region.label],

@@ -101,7 +101,7 @@ def _run_one(engine: Engine, source: Source, example: Example, areas: Areas) -> 
         "probabilities": summary.probabilities,
         "tiles_judged": len(known),
     }
-    return Outcome(image.model_copy(update=answer), list(filter(None, truths)), heatmap.probabilities[known])
+    return Outcome(image.model_copy(update=answer), list(filter(None, truths)), heatmap.values[known])
 
 
 def _tile_truths(analysis: Analysis, example: Example, areas: Areas) -> list[str | None]:

@@ -80,7 +80,7 @@ def make_layers(analysis: Analysis) -> Layers:
         picture=data_uri("jpeg", to_jpeg(picture)),
         analysed=_mask(analysis.analysed, picture),
         cells_extent=(width, height) if finer_than_picture else extent,
-        classes=cell_map(heatmap.cell_classes(), np.rint(class_tints(card) * [1, 1, 1, 255])),
+        classes=cell_map(heatmap.cell_classes, np.rint(class_tints(card) * [1, 1, 1, 255])),
         probabilities={
             card.classes[at]: cell_map(np.nan_to_num(np.rint(heatmap.cells[..., at] * 100), nan=-1), ramp_palette)
             for at in map(card.classes.index, shown_classes(analysis.summary))

@@ -32,7 +32,7 @@ class _Tile:
 def write_report(analysis: Analysis, path: Path) -> None:
     summary, card, layers = analysis.summary, analysis.card, make_layers(analysis)
     deciding = summary.regions[0] if summary.deciding_region else None
-    counts = dict(zip(card.classes, tile_counts(analysis.heatmap.probabilities).tolist(), strict=True))
+    counts = dict(zip(card.classes, tile_counts(analysis.heatmap.values).tolist(), strict=True))
     context = {
         "summary": summary,
         "card": card,
@@ -75,8 +75,8 @@ def _by_test(accuracy: Mapping[str, float]) -> dict[str, dict[str, float]]:
 
 
 def _tile(analysis: Analysis, close_up: CloseUp) -> _Tile:
-    heatmap = analysis.heatmap
-    probabilities = heatmap.probabilities[close_up.tile]
+    heatmap = analysis.tiles
+    probabilities = heatmap.values[close_up.tile]
     top = int(top_class(probabilities))
     return _Tile(
         picture=data_uri("jpeg", to_jpeg(close_up.pixels)),

@@ -1,0 +1,59 @@
+"""A model's values over a slide: for each tile, and for each cell of the heatmap."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from wsi_engine.common.arrays import Floats, Indices, divide_or_nan, top_class
+from wsi_engine.geometry.grid import Grid
+
+MAX_POOLED_TILES = 48_000
+"""With the regions, QuPath then gets at most 50,000 objects."""
+_MIN_POOLED_UM = 100
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    """In a map, each tile is one cell."""
+
+    grid: Grid
+    tiles: Indices
+    """(row, column) of each scored tile, row by row."""
+    values: Floats
+    """(tiles, channels)"""
+    shares: Floats
+    """(rows, columns): how much of each cell is tissue."""
+    cells: Floats
+    """(rows, columns, channels): the mean of the tiles over each cell; NaN off tissue."""
+
+    @classmethod
+    def of(cls, grid: Grid, tiles: Indices, values: Floats, shares: Floats) -> "Heatmap":
+        cells = grid.cell_means(tiles, values)
+        cells[shares == 0] = np.nan
+        return cls(grid, tiles, values, shares, cells)
+
+    @cached_property
+    def cell_classes(self) -> Indices:
+        """Each cell's top class; -1 off tissue."""
+        return np.where(self.shares > 0, top_class(self.cells), -1)
+
+    def class_areas_mm2(self) -> list[float]:
+        areas = np.bincount(self.cell_classes.ravel() + 1, self.shares.ravel(), self.cells.shape[2] + 1)
+        return [float(area) * self.grid.cell_area_mm2 for area in areas[1:]]
+
+    def pooled(self) -> "Heatmap":
+        """A map with its cells averaged, by their tissue, into tiles that are few enough for tables and QuPath."""
+        side = math.ceil(_MIN_POOLED_UM / min(self.grid.cell_um))
+        while np.count_nonzero(sums := sum_squares(self.shares, side)) > MAX_POOLED_TILES:
+            side += 1
+        cells = divide_or_nan(sum_squares(np.nan_to_num(self.cells) * self.shares[..., None], side), sums[..., None])
+        grid = Grid.over(self.grid.frame, (side * self.grid.x.stride_px, side * self.grid.y.stride_px))
+        return Heatmap(grid, np.argwhere(sums > 0), cells[sums > 0], sums / np.float32(side**2), cells)
+
+
+def sum_squares(values: Floats, side: int) -> Floats:
+    """The sum in each square of `side` rows and columns. The last squares may be smaller."""
+    rows, columns = (np.arange(0, length, side) for length in values.shape[:2])
+    return np.add.reduceat(np.add.reduceat(values, rows, axis=0), columns, axis=1)
