@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,14 +15,14 @@ from pydantic import ConfigDict, Field
 from shapely.geometry import shape
 from shapely.geometry.base import BaseGeometry
 
-from wsi_engine.common.arrays import Floats
+from wsi_engine.common import names
+from wsi_engine.common.arrays import Floats, Indices
 from wsi_engine.common.files import UNREADABLE, size_bytes
-from wsi_engine.common.names import HEATMAP, OVERLAY, REGIONS_GEOJSON, RESULTS_MARK, SUMMARY_FILE, TILES_CSV
 from wsi_engine.common.text import encodable
 from wsi_engine.errors import SlideError, UsageError, explain
 from wsi_engine.options import PathLike
 from wsi_engine.outputs import words
-from wsi_engine.summary import RegionSummary, Scope, Status, Summary
+from wsi_engine.summary import RegionSummary, Scope, Status, Summary, ValueSummary
 
 _NOTEBOOK_PX = 900
 
@@ -48,7 +49,7 @@ class Result:
 
     @property
     def label(self) -> str | None:
-        """None unless the status is "ok". It speaks only of its `scope`."""
+        """None unless the status is "ok" and the model has classes. It speaks only of its `scope`."""
         return self.summary.label
 
     @property
@@ -79,6 +80,11 @@ class Result:
         return self.summary.area_mm2
 
     @property
+    def values(self) -> dict[str, ValueSummary]:
+        """The `mean`, `min` and `max` of each number that a `values` model gives."""
+        return self.summary.values
+
+    @property
     def slide(self) -> Path:
         return Path(self.summary.slide)
 
@@ -90,7 +96,7 @@ class Result:
     @cached_property
     def regions(self) -> tuple[Region, ...]:
         """Lesions: those that count first, then the more severe, then the larger."""
-        with self._reading(REGIONS_GEOJSON) as path:
+        with self._reading(names.REGIONS_GEOJSON) as path:
             features = json.loads(path.read_bytes())["features"]
             return tuple(
                 Region(**dict(region), outline=shape(feature["geometry"]))
@@ -99,31 +105,50 @@ class Result:
 
     @cached_property
     def heatmap(self) -> Floats:
-        """(rows, columns, classes); NaN off tissue. Cells of `summary.geometry.cell_um` start at the slide's bounds."""
+        """(rows, columns, channels), from the slide's bounds in cells of `geometry.cell_um`; NaN off tissue."""
         import zarr
 
-        with self._reading(HEATMAP) as path:
+        with self._reading(names.HEATMAP) as path:
             return np.moveaxis(np.asarray(zarr.open_array(path / "0", mode="r", zarr_format=2)[:]), 0, -1)
 
     @cached_property
     def tiles(self) -> NDArray[np.void]:
         """`tiles.csv` as a structured array, which `pandas.DataFrame` takes as it is."""
         columns = [(name, "i8") for name in ("minx", "miny", "width", "height")]
-        columns += [(f"prob_{name}", "f4") for name in self.classes]
-        with self._reading(TILES_CSV) as path:
+        columns += [(name, "f4") for name in self.summary.model.columns]
+        with self._reading(names.TILES_CSV) as path:
             if not self.summary.tiles:
                 return np.empty(0, columns)
             return np.loadtxt(path, columns, delimiter=",", skiprows=1, ndmin=1, encoding="utf-8")
 
+    @cached_property
+    def features(self) -> Floats:
+        """The embeddings of a `features` model, as (tiles, features)."""
+        return self._dataset("features")
+
+    @cached_property
+    def coords(self) -> Indices:
+        """The left and top of each tile in `features`, in level-0 pixels as OpenSlide counts."""
+        return self._dataset("coords")
+
+    def _dataset(self, name: str) -> NDArray[Any]:
+        import h5py
+
+        with self._reading(names.FEATURES) as path, h5py.File(path) as file:
+            return np.asarray(file[name])
+
     def plot(self) -> Image.Image:
         """The heatmap over the slide, with the label and a legend. A notebook shows it; `.save()` stores it."""
-        with self._reading(OVERLAY) as path, Image.open(path) as image:
+        name = names.THUMBNAIL if self.summary.model.features else names.OVERLAY
+        with self._reading(name) as path, Image.open(path) as image:
             return image.copy()
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[Path]:
         """One of this result's files: never a later run's, nor one that is not whole."""
         if name not in self.summary.files:
+            if self.summary.files:
+                raise UsageError(f"{self.slide}: has no {name}, since its model gives {self.summary.model.output}.")
             raise SlideError(f"{self.slide}: has no {name}, since it is {self.status}. {words.reason(self.summary)}")
         path = self.output / name
         try:
@@ -150,21 +175,23 @@ class Result:
             picture = data_uri("jpeg", to_jpeg(fit(np.asarray(self.plot()), _NOTEBOOK_PX)))
         except SlideError as error:
             note = note or str(error)
+        values = words.value_lines(summary)
         context = {"name": words.slide_name(summary), "headline": words.headline(summary), "note": note}
-        return encodable(render("notebook", context | {"summary": summary, "picture": picture}))
+        return encodable(render("notebook", context | {"summary": summary, "picture": picture, "values": values}))
 
 
 def load(path: PathLike) -> Result:
     """Open a stored result by the slide's folder or its `summary.json`, wherever that lies now."""
     folder = Path(path).expanduser().absolute()
-    folder = (folder.parent if folder.name == SUMMARY_FILE else folder).resolve()
+    folder = (folder.parent if folder.name == names.SUMMARY_FILE else folder).resolve()
     try:
         summary = Summary.read(folder)
     except OSError as error:
-        cause = "holds a whole run" if (folder / RESULTS_MARK).is_dir() else f"holds no result ({explain(error)})"
+        cause = "holds a whole run" if (folder / names.RESULTS_MARK).is_dir() else f"holds no result ({explain(error)})"
         raise UsageError(f"{path}: {cause}. Give one slide's folder, such as results/NAME.") from error
     except UNREADABLE as error:
+        file = folder / names.SUMMARY_FILE
         raise UsageError(
-            f"{folder / SUMMARY_FILE}: is damaged, or not of this release ({explain(error)}). Run the slide again."
+            f"{file}: is damaged, or not of this release ({explain(error)}). Run the slide again."
         ) from error
     return Result(summary.model_copy(update={"output": str(folder)}))

@@ -2,15 +2,13 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, PlainValidator
 
 from wsi_engine.common.names import SUMMARY_FILE
+from wsi_engine.model.card import Card, Output
 from wsi_engine.options import Fusion, StainMethod
-
-if TYPE_CHECKING:
-    from wsi_engine.model import Card
 
 NOTICE = "For research only. Not a diagnosis."
 Status = Literal["ok", "no_tissue", "incomplete", "failed", "skipped"]
@@ -37,6 +35,14 @@ class RegionSummary(_Record):
     """Left, top, right and bottom in level-0 pixels from the slide's bounds, as QuPath counts."""
 
 
+class ValueSummary(_Record):
+    """The mean is over the analysed tissue, and the range over the tiles."""
+
+    mean: float
+    min: float
+    max: float
+
+
 class Quality(_Record):
     tissue_mm2: float
     ink_share: float
@@ -54,10 +60,23 @@ class ModelSummary(_Record):
     lesion_classes: tuple[str, ...]
     carcinoma_classes: tuple[str, ...]
     licence: str
+    output: Output = "classes"
+    values: tuple[str, ...] = ()
+    features: int | None = None
 
     @classmethod
-    def of(cls, card: "Card", sha256: str) -> Self:
+    def of(cls, card: Card, sha256: str) -> Self:
         return cls(sha256=sha256, **{name: getattr(card, name) for name in cls.model_fields if name != "sha256"})
+
+    @property
+    def columns(self) -> list[str]:
+        """The heatmap's channels, as `tiles.csv` and QuPath's measurements name them."""
+        return [f"prob_{name}" for name in self.classes] + [f"value_{name}" for name in self.values]
+
+    @property
+    def number_format(self) -> str:
+        """A probability is written to six places. A value may be of any size."""
+        return "%.6f" if self.classes else "%.7g"
 
 
 class Settings(_Record):
@@ -93,6 +112,7 @@ class Summary(_Record):
     deciding_region: int | None = None
     quality: Quality | None = None
     area_mm2: dict[str, float] = {}
+    values: dict[str, ValueSummary] = {}
     regions: tuple[RegionSummary, ...] = ()
     tiles: int = 0
     mpp: float | None = None
@@ -110,6 +130,14 @@ class Summary(_Record):
     @property
     def is_whole(self) -> bool:
         return self.status not in ("failed", "incomplete")
+
+    def display_ranges(self) -> dict[str, tuple[float, float]]:
+        """The ends of the colour scale, for each channel of the heatmap."""
+        ranges = dict.fromkeys(self.model.classes or self.model.values, (0.0, 1.0))
+        for name, value in self.values.items():
+            margin = max(abs(value.min), 1) / 2 if value.min == value.max else 0
+            ranges[name] = value.min - margin, value.max + margin
+        return ranges
 
     def to_json(self, indent: int | None = None) -> str:
         return json.dumps(self.model_dump(), indent=indent, allow_nan=False)

@@ -21,7 +21,7 @@ class PathIO {
     static List readObjects(File file) {
         new groovy.json.JsonSlurper().parse(file).features.collect {
             def about = it["properties"], corner = it.geometry.coordinates.flatten()
-            new PathObject(name: about.name, pathClass: about.classification.name, kind: about.objectType,
+            new PathObject(name: about.name, pathClass: about.classification?.name, kind: about.objectType,
                            ROI: new Roi(boundsX: corner[0], boundsY: corner[1]))
         }
     }
@@ -45,7 +45,7 @@ for (step in new JsonSlurper().parse(new File(args[1]))) {
     def hierarchy = hierarchies[step.image], out = new StringWriter()
     if (step.reclassify)
         hierarchy.objects.find { it.kind == 'annotation' }.pathClass = step.reclassify
-    def server = new Server(URIs: [new File(step.image).toURI()], width: step.width ?: 1500, height: 1200)
+    def server = new Server(URIs: [new File(step.image).toURI()], width: step.width ?: 1500, height: step.height ?: 1200)
     qp.currentImageData = new ImageData(server: server, hierarchy: hierarchy)
     qp.project = qp.projectEntry = new Entry()
     script.newInstance(new Binding('qupath.script.file': args[0], out: new PrintWriter(out))).run()

@@ -6,9 +6,11 @@ import subprocess
 from importlib.resources import files
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import wsi_engine
+from tests.support.by_hand import FEATURES, VALUES, analyse, write
 from tests.support.synthetic import corrupt_tile, lesion_slide
 from wsi_engine.common.names import QUPATH_SCRIPT
 
@@ -26,6 +28,10 @@ def root(tmp_path_factory, colour_model):
     lesion_slide(root / "slides/unscaled.svs", mpp=None)
     store = wsi_engine.tile(lesion_slide(root / "stored.svs"), model=colour_model, output=root / "stores")
     wsi_engine.run_many([root / "slides", store], model=colour_model, output=root / "results")
+    for card in (VALUES, FEATURES):
+        (root / f"{card.output}.svs").touch()
+        analysis = analyse(card, np.ones((2, 3, card.channels)), name=f"{card.output}.svs")
+        write(analysis, root / "results" / card.output)
     return root
 
 
@@ -52,6 +58,8 @@ def test_each_image_gets_its_own_result_once(root):
         "incomplete": {"image": "slides/cut.svs"},
         "failed": {"image": "slides/unscaled.svs"},
         "stored": {"image": "stored.svs"},
+        "values": {"image": "values.svs", "width": 600, "height": 400},
+        "features": {"image": "features.svs"},
     }
     (root / "steps.json").write_text(
         json.dumps([step | {"image": str(root / step["image"])} for step in steps.values()])
@@ -72,6 +80,8 @@ def test_each_image_gets_its_own_result_once(root):
         ["invasive"],
     ]
     assert seen["incomplete"]["entry"] == "incomplete, no label (slide), needs review"
+    assert (seen["values"]["entry"], seen["values"]["tiles"]) == ("values only, no label (slide)", 6)
+    assert "gives features" in seen["features"]["said"]
     refused = {"ambiguous": "several results", "cropped": "1400 x 1200", "stranger": "no result", "failed": "--mpp"}
     for name, cause in refused.items():
         assert cause in seen[name]["said"] and not seen[name]["tiles"]

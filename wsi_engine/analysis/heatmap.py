@@ -39,6 +39,14 @@ class Heatmap:
         """Each cell's top class; -1 off tissue."""
         return np.where(self.shares > 0, top_class(self.cells), -1)
 
+    @cached_property
+    def tile_of_cell(self) -> Indices:
+        """For each cell, the position in `tiles` of the tile that has it nearest to its middle."""
+        x, y = self.grid.x, self.grid.y
+        position = np.full((len(y.tiles[0]), len(x.tiles[0])), -1)
+        position[tuple(self.tiles.T)] = np.arange(len(self.tiles))
+        return position[np.ix_(y.central_tile, x.central_tile)]
+
     def class_areas_mm2(self) -> list[float]:
         areas = np.bincount(self.cell_classes.ravel() + 1, self.shares.ravel(), self.cells.shape[2] + 1)
         return [float(area) * self.grid.cell_area_mm2 for area in areas[1:]]

@@ -1,12 +1,13 @@
 """All that is known of one slide once its tiles are scored: what the outputs are written from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from shapely.geometry.base import BaseGeometry
 
 from wsi_engine.analysis.heatmap import Heatmap
 from wsi_engine.analysis.survey import Survey
-from wsi_engine.common.arrays import Mask, Pixels
+from wsi_engine.common.arrays import Floats, Indices, Mask, Pixels
 from wsi_engine.model import Card
 from wsi_engine.summary import Summary
 
@@ -28,6 +29,7 @@ class Analysis:
     card: Card
     survey: Survey
     heatmap: Heatmap
+    """It has no channels where the model gives features, which are too many to hold."""
     tiles: Heatmap
     """What tables and close-ups show: the heatmap itself or, for a map, its cells pooled into tiles."""
     outlines: tuple[BaseGeometry, ...]
@@ -35,5 +37,7 @@ class Analysis:
     analysed: Mask
     """The tissue that was scored, at the scale of the survey's masks."""
     unreadable: Mask
+    read: Callable[[Indices], Floats]
+    """Gives the stored predictions of some tiles, as (tiles, channels)."""
     close_ups: tuple[CloseUp, ...] = ()
     """The most suspicious tiles, worst first, in the slide's own colours and detail."""

@@ -53,7 +53,7 @@ def judge_image(heatmap: Heatmap, card: Card, rule: Fusion) -> Verdict:
         return Verdict(label, (), None, bool(outvoted))
     cells, tiles = np.argwhere(heatmap.shares > 0), np.arange(len(heatmap.tiles))
     area_mm2 = float(heatmap.shares.sum()) * heatmap.grid.cell_area_mm2
-    confidence = float(_sureness(heatmap.values, card, label).mean())
+    confidence = float(_confidence(heatmap.values, card, label).mean())
     region = Region(label, cells, tiles, area_mm2, confidence, counts=True)
     return Verdict(label, (region,), region, bool(outvoted))
 
@@ -61,7 +61,7 @@ def judge_image(heatmap: Heatmap, card: Card, rule: Fusion) -> Verdict:
 def judge_slide(heatmap: Heatmap, card: Card, rule: Fusion) -> Verdict:
     """The slide takes the most severe label among the regions that pass the card's limits."""
     regions = sorted(
-        _Finder(heatmap, card, rule).find(), key=lambda each: (each.counts, each.label, each.area_mm2), reverse=True
+        _find_regions(heatmap, card, rule), key=lambda each: (each.counts, each.label, each.area_mm2), reverse=True
     )
     doubtful = any(region.label >= card.first_carcinoma and not region.counts for region in regions)
     if regions and regions[0].counts:
@@ -69,58 +69,52 @@ def judge_slide(heatmap: Heatmap, card: Card, rule: Fusion) -> Verdict:
     return Verdict(vote(heatmap.values[:, : card.first_lesion], rule), tuple(regions), None, doubtful)
 
 
-def _sureness(probabilities: Floats, card: Card, label: int) -> Floats:
-    first = card.first_carcinoma if label >= card.first_carcinoma else card.first_lesion
-    return np.asarray(probabilities[:, first:].sum(axis=1).clip(0, 1))
+def _first_of_group(card: Card, label: int) -> int:
+    return card.first_carcinoma if label >= card.first_carcinoma else card.first_lesion
 
 
-class _Finder:
-    def __init__(self, heatmap: Heatmap, card: Card, rule: Fusion) -> None:
-        self._heatmap, self._card, self._rule = heatmap, card, rule
-        grid = heatmap.grid
-        position = np.full((len(grid.y.tiles[0]), len(grid.x.tiles[0])), -1)
-        position[tuple(heatmap.tiles.T)] = np.arange(len(heatmap.tiles))
-        self._tile_of_cell = position[np.ix_(grid.y.central_tile, grid.x.central_tile)]
+def _confidence(probabilities: Floats, card: Card, label: int) -> Floats:
+    return np.asarray(probabilities[:, _first_of_group(card, label) :].sum(axis=1).clip(0, 1))
 
-    def find(self) -> list[Region]:
-        """Each class forms regions of its own cells, so that a large lesion cannot outvote a worse one beside it."""
-        card, classes = self._card, self._heatmap.cell_classes
-        regions = [
-            self._region(cells, label)
-            for label in reversed(range(card.first_lesion, len(card.classes)))
-            for cells in _components(classes == label)
-        ]
-        # A tumour whose cells alternate between kinds of carcinoma falls into pieces that are each too small.
-        pieces = np.zeros(classes.shape, bool)
-        for region in regions:
-            pieces[tuple(region.cells.T)] = region.label >= card.first_carcinoma and not region.counts
-        joined = [self._region(cells, card.first_carcinoma) for cells in _components(pieces)]
-        joined = [region for region in joined if region.counts]
-        taken = np.zeros(classes.shape, bool)
-        for region in joined:
-            taken[tuple(region.cells.T)] = True
-        return joined + [region for region in regions if not taken[tuple(region.cells[0])]]
 
-    def _region(self, cells: Indices, least_label: int) -> Region:
-        heatmap, card, where = self._heatmap, self._card, tuple(cells.T)
-        tiles = np.unique(self._tile_of_cell[where])
-        probabilities = heatmap.values[tiles]
-        areas_mm2, limits = heatmap.shares[where].astype(float) * heatmap.grid.cell_area_mm2, card.region_limits
-        area_mm2 = float(areas_mm2.sum())
+def _find_regions(heatmap: Heatmap, card: Card, rule: Fusion) -> list[Region]:
+    """Each class forms regions of its own cells, so that a large lesion cannot outvote a worse one beside it."""
+    classes = heatmap.cell_classes
+    regions = [
+        _region(heatmap, card, rule, cells, label)
+        for label in reversed(range(card.first_lesion, len(card.classes)))
+        for cells in _components(classes == label)
+    ]
+    # A tumour whose cells alternate between kinds of carcinoma falls into pieces that are each too small.
+    pieces = np.zeros(classes.shape, bool)
+    for region in regions:
+        pieces[tuple(region.cells.T)] = region.label >= card.first_carcinoma and not region.counts
+    joined = [_region(heatmap, card, rule, cells, card.first_carcinoma) for cells in _components(pieces)]
+    joined = [region for region in joined if region.counts]
+    taken = np.zeros(classes.shape, bool)
+    for region in joined:
+        taken[tuple(region.cells.T)] = True
+    return joined + [region for region in regions if not taken[tuple(region.cells[0])]]
 
-        def labelled(label: int) -> Region:
-            sureness = _sureness(heatmap.cells[where], card, label)
-            order = np.argsort(-sureness, kind="stable")
-            core = order[: np.searchsorted(areas_mm2[order].cumsum(), limits.min_area_mm2) + 1]
-            confidence = float(np.average(sureness[core], weights=areas_mm2[core]))
-            counts = area_mm2 >= limits.min_area_mm2 and confidence >= limits.min_confidence
-            return Region(label, cells, tiles, area_mm2, confidence, counts)
 
-        # Overlapping tiles may elect another class than their cells show. That cannot clear carcinoma or a lesion, nor
-        # turn a region that counts into one that does not: the region then keeps its cells' class.
-        floor = card.first_carcinoma if least_label >= card.first_carcinoma else card.first_lesion
-        own, elected = labelled(least_label), labelled(vote(probabilities, self._rule))
-        return elected if elected.label >= floor and elected.counts >= own.counts else own
+def _region(heatmap: Heatmap, card: Card, rule: Fusion, cells: Indices, label: int) -> Region:
+    where, limits = tuple(cells.T), card.region_limits
+    tiles = np.unique(heatmap.tile_of_cell[where])
+    areas_mm2 = heatmap.shares[where].astype(float) * heatmap.grid.cell_area_mm2
+    area_mm2 = float(areas_mm2.sum())
+
+    def labelled(label: int) -> Region:
+        confidences = _confidence(heatmap.cells[where], card, label)
+        order = np.argsort(-confidences, kind="stable")
+        core = order[: np.searchsorted(areas_mm2[order].cumsum(), limits.min_area_mm2) + 1]
+        confidence = float(np.average(confidences[core], weights=areas_mm2[core]))
+        counts = area_mm2 >= limits.min_area_mm2 and confidence >= limits.min_confidence
+        return Region(label, cells, tiles, area_mm2, confidence, counts)
+
+    # Overlapping tiles may elect another class than their cells show. The region keeps its cells' class where the
+    # vote would make carcinoma benign, make a lesion normal, or stop the region from counting.
+    own, elected = labelled(label), labelled(vote(heatmap.values[tiles], rule))
+    return elected if elected.label >= _first_of_group(card, label) and elected.counts >= own.counts else own
 
 
 def _components(cells: Mask) -> Iterator[Indices]:

@@ -19,6 +19,7 @@ HEATMAP = "heatmap.ome.zarr"
 TILES_CSV = "tiles.csv"
 TILES_GEOJSON = "tiles.geojson"
 REGIONS_GEOJSON = "regions.geojson"
+FEATURES = "features.h5"
 STORE_NAME = "tiles.ome.zarr"
 
 # In a tile store

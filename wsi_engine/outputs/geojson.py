@@ -12,62 +12,51 @@ from wsi_engine.common.arrays import top_class
 from wsi_engine.outputs.colours import class_colours
 from wsi_engine.outputs.words import class_name
 
-Feature = tuple[dict[str, Any], dict[str, Any]]
-"""Its geometry and its properties."""
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 def write_tiles_geojson(analysis: Analysis, path: Path) -> None:
-    heatmap, classifications = analysis.tiles, list(_classifications(analysis).values())
-    names = [f"prob_{name}" for name in analysis.card.classes]
-
-    def features() -> Iterator[Feature]:
-        rounded = heatmap.values.astype(float).round(6)
-        for box, values, top in zip(
-            heatmap.grid.slide_boxes(heatmap.tiles), rounded, top_class(heatmap.values), strict=True
-        ):
-            x0, y0, x1, y1 = box.tolist()
-            yield (
-                {"type": "Polygon", "coordinates": [[[x0, y0], [x1, y0], [x1, y1], [x0, y1], [x0, y0]]]},
-                {
-                    "objectType": "tile",
-                    "classification": classifications[top],
-                    "measurements": dict(zip(names, values.tolist(), strict=True)),
-                },
-            )
-
-    _write(path, features())
+    _write(path, _tiles(analysis))
 
 
 def write_regions_geojson(analysis: Analysis, path: Path) -> None:
-    classifications = _classifications(analysis)
-
-    def features() -> Iterator[Feature]:
-        for region, outline in zip(analysis.summary.regions, analysis.outlines, strict=True):
-            measurements = {"area_mm2": region.area_mm2, "confidence": region.confidence, "counts": int(region.counts)}
-            yield (
-                mapping(outline),
-                {
-                    "objectType": "annotation",
-                    "name": f"{region.id}: {class_name(region.label)}" + ("" if region.counts else " (below limits)"),
-                    "classification": classifications[region.label],
-                    "measurements": measurements
-                    | {f"prob_{name}": value for name, value in region.probabilities.items()},
-                },
-            )
-
-    _write(path, features())
+    _write(path, _regions(analysis))
 
 
-def _classifications(analysis: Analysis) -> dict[str, dict[str, Any]]:
-    return {name: {"name": name, "color": colour} for name, colour in class_colours(analysis.card).items()}
+def _tiles(analysis: Analysis) -> Iterator[dict[str, Any]]:
+    heatmap, model, colours = analysis.tiles, analysis.summary.model, class_colours(analysis.card)
+    columns, digits = model.columns, model.number_format
+    boxes = heatmap.grid.slide_boxes(heatmap.tiles)
+    for box, values, top in zip(boxes, heatmap.values, top_class(heatmap.values), strict=True):
+        x0, y0, x1, y1 = box.tolist()
+        properties: dict[str, Any] = {"objectType": "tile"}
+        if model.classes:
+            properties["classification"] = {"name": model.classes[top], "color": colours[model.classes[top]]}
+        properties["measurements"] = {
+            name: float(digits % value) for name, value in zip(columns, values.tolist(), strict=True)
+        }
+        square = {"type": "Polygon", "coordinates": [[[x0, y0], [x1, y0], [x1, y1], [x0, y1], [x0, y0]]]}
+        yield {"geometry": square, "properties": properties}
 
 
-def _write(path: Path, features: Iterable[Feature]) -> None:
+def _regions(analysis: Analysis) -> Iterator[dict[str, Any]]:
+    colours = class_colours(analysis.card)
+    for region, outline in zip(analysis.summary.regions, analysis.outlines, strict=True):
+        measurements = {"area_mm2": region.area_mm2, "confidence": region.confidence, "counts": int(region.counts)}
+        properties = {
+            "objectType": "annotation",
+            "name": f"{region.id}: {class_name(region.label)}" + ("" if region.counts else " (below limits)"),
+            "classification": {"name": region.label, "color": colours[region.label]},
+            "measurements": measurements | {f"prob_{name}": value for name, value in region.probabilities.items()},
+        }
+        yield {"geometry": mapping(outline), "properties": properties}
+
+
+def _write(path: Path, features: Iterable[dict[str, Any]]) -> None:
     """A feature at a time, so that memory does not grow with their number."""
-    encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
     with path.open("w", encoding="utf-8") as file:
         file.write('{"type":"FeatureCollection","features":[')
-        for index, (geometry, properties) in enumerate(features):
+        for index, feature in enumerate(features):
             file.write(",\n" if index else "\n")
-            file.write(encode({"type": "Feature", "geometry": geometry, "properties": properties}))
+            file.write(_encode({"type": "Feature"} | feature))
         file.write("\n]}\n")

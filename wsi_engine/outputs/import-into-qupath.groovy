@@ -39,6 +39,10 @@ if (summary.geometry == null) {
     say "nothing imported: ${summary.status}. ${summary.error}"
     return
 }
+if (!summary.files.containsKey('tiles.geojson')) {
+    say 'nothing imported: this model gives features, which have no heatmap.'
+    return
+}
 def bounds = summary.geometry.bounds_px*.intValue()
 def analysedSize = [bounds[2] - bounds[0], bounds[3] - bounds[1]]
 def size = [server.getWidth(), server.getHeight()]
@@ -49,7 +53,7 @@ if (size != analysedSize) {
 }
 
 // Everything is read before anything is removed, so that a damaged file changes nothing.
-def objects = PathIO.readObjects(new File(folder, 'regions.geojson'))
+def objects = summary.files.containsKey('regions.geojson') ? PathIO.readObjects(new File(folder, 'regions.geojson')) : []
 int regions = objects.size()
 if (withTiles)
     objects = objects + PathIO.readObjects(new File(folder, 'tiles.geojson'))
@@ -64,8 +68,8 @@ def earlier = hierarchy.getAllObjects(false).findAll {
 hierarchy.removeObjects(earlier, true)
 hierarchy.addObjects(objects)
 
-String result = "${summary.label ?: summary.status + ', no label'} (${summary.scope})" +
-    (summary.needs_review ? ', needs review' : '')
+String unlabelled = (summary.status == 'ok' ? 'values only' : summary.status) + ', no label'
+String result = "${summary.label ?: unlabelled} (${summary.scope})" + (summary.needs_review ? ', needs review' : '')
 def entry = QP.getProjectEntry()
 if (entry != null) {
     entry.getMetadata().put('wsi-engine', result)

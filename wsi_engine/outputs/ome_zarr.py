@@ -22,10 +22,12 @@ def create_image(
     chunk_px: tuple[int, int],
     pixel_um: tuple[float, float],
     fill: np.uint8 | np.float32,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
 ) -> "list[zarr.Array[Any]]":
-    """Create the empty levels, each half the one before, as (channels, height, width) arrays of the type of `fill`."""
-    is_float = isinstance(fill, np.floating)
-    top = 1 if is_float else 255
+    """Create the empty levels, each half the one before, as (channels, height, width) arrays of the type of `fill`.
+
+    `ranges` are what viewers display of each channel, by default 0 to 255.
+    """
     datasets = [
         {
             "path": str(level),
@@ -33,18 +35,18 @@ def create_image(
         }
         for level in range(len(sizes_px))
     ]
-    window = {"min": 0, "max": top, "start": 0, "end": top}
-    shown = [
-        {"label": name, "color": to_hex(rgb)[1:].upper(), "window": window, "active": True}
-        for name, rgb in channels.items()
-    ]
+    shown = []
+    for name, rgb in channels.items():
+        low, high = ranges[name] if ranges else (0, 255)
+        window = {"min": low, "max": high, "start": low, "end": high}
+        shown.append({"label": name, "color": to_hex(rgb)[1:].upper(), "window": window, "active": True})
     attributes = {
         "multiscales": [{"version": "0.4", "name": path.name, "axes": _AXES, "datasets": datasets}],
         "omero": {"version": "0.4", "channels": shown},
     }
     group = zarr.create_group(path, zarr_format=2, attributes=attributes)
     (path / "OME").mkdir()
-    xml = _ome_xml(path.name, channels, sizes_px[0], pixel_um, "float" if is_float else "uint8")
+    xml = _ome_xml(path.name, channels, sizes_px[0], pixel_um, "float" if fill.dtype.kind == "f" else "uint8")
     (path / "OME" / "METADATA.ome.xml").write_bytes(xml)
     return [
         group.create_array(

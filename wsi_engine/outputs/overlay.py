@@ -1,5 +1,6 @@
 """`overlay.jpg`: the heatmap over the slide, above the label, a legend and a scale bar. Also its thumbnail."""
 
+import re
 import unicodedata
 from pathlib import Path
 
@@ -8,9 +9,10 @@ from PIL import Image, ImageDraw, ImageFont
 
 from wsi_engine.analysis.record import Analysis
 from wsi_engine.common.arrays import Pixels, Rgb
-from wsi_engine.outputs.colours import OUTLINE, class_colours
-from wsi_engine.outputs.painting import fit, left_out, mark, paint_classes, paint_outlines, scale_bar, to_jpeg
-from wsi_engine.outputs.words import area, class_name, headline, shown_classes, tint_note
+from wsi_engine.geometry.resample import resize
+from wsi_engine.outputs.colours import OUTLINE, RAMP, class_colours
+from wsi_engine.outputs.painting import fit, left_out, mark, paint_heatmap, paint_outlines, scale_bar, to_jpeg
+from wsi_engine.outputs.words import area, class_name, headline, number, shown_channels, tint_note
 from wsi_engine.slide.mosaic import WHITE, filled
 from wsi_engine.summary import NOTICE
 
@@ -21,12 +23,12 @@ _ALARM: Rgb = (160, 30, 20)
 
 
 def write_thumbnail(analysis: Analysis, path: Path) -> None:
-    path.write_bytes(to_jpeg(paint_classes(analysis, fit(analysis.survey.picture, _THUMBNAIL_PX))))
+    path.write_bytes(to_jpeg(paint_heatmap(analysis, fit(analysis.survey.picture, _THUMBNAIL_PX))))
 
 
 def write_overlay(analysis: Analysis, path: Path) -> None:
     picture = analysis.survey.picture
-    painted = paint_classes(analysis, fit(picture, max(_MIN_SIDE_PX, *picture.shape)))
+    painted = paint_heatmap(analysis, fit(picture, max(_MIN_SIDE_PX, *picture.shape)))
     paint_outlines(analysis, painted)
     height_px, width_px = painted.shape[:2]
     frame = analysis.heatmap.grid.frame
@@ -37,27 +39,30 @@ def write_overlay(analysis: Analysis, path: Path) -> None:
     path.write_bytes(to_jpeg(page))
 
 
-def _legend(analysis: Analysis, side_px: int) -> list[tuple[Pixels, str, bool]]:
-    """Each entry's swatch, its text, and whether that ends in a unit to be squared."""
-    summary, colours = analysis.summary, class_colours(analysis.card)
-    entries = [
-        (filled(side_px, side_px, colours[name]), _plain(f"{class_name(name)} {area(summary.area_mm2[name])} mm"), True)
-        for name in shown_classes(summary)
-        if summary.area_mm2[name]
-    ]
+def _legend(analysis: Analysis, side_px: int) -> list[tuple[str, Pixels, str]]:
+    """Each entry's swatch or colour bar, with the text before and after it."""
+    summary, colours, entries = analysis.summary, class_colours(analysis.card), []
+    if summary.values:
+        name, (low, high) = next(iter(summary.display_ranges().items()))
+        bar = resize(np.ascontiguousarray(RAMP[None]), 12 * side_px, side_px)
+        entries.append((f"{class_name(name)[:40]}:  {number(low)} ", bar, number(high)))
+    for name in shown_channels(summary):
+        if summary.area_mm2.get(name):
+            swatch = filled(side_px, side_px, colours[name])
+            entries.append(("", swatch, f"{class_name(name)} {area(summary.area_mm2[name])} mm²"))
     for kind in left_out(analysis):
         swatch = filled(side_px, side_px, kind.colour)
         mark(swatch, np.full((side_px, side_px), 255, np.uint8), kind)
-        entries.append((swatch, kind.name, False))
-    return entries
+        entries.append(("", swatch, kind.name))
+    return [(_plain(before), swatch, _plain(after)) for before, swatch, after in entries]
 
 
 def _caption(analysis: Analysis, width_px: int, mpp: float) -> Pixels:
     em, summary = max(15, width_px // 64), analysis.summary
     small, font, large = (ImageFont.load_default(em * size) for size in (0.7, 1, 1.5))
     legend, places, x, y = _legend(analysis, em), [], em, round(3.4 * em)
-    for _, text, _ in legend:
-        length = round(font.getlength(text) + 3.4 * em)
+    for before, swatch, after in legend:
+        length = round(font.getlength(before + after) + swatch.shape[1] + 2.4 * em)
         if x + length > width_px and x > em:
             x, y = em, y + round(1.7 * em)
         places.append((x, y))
@@ -66,12 +71,17 @@ def _caption(analysis: Analysis, width_px: int, mpp: float) -> Pixels:
     image = Image.new("RGB", (width_px, y + 5 * em), WHITE)
     draw = ImageDraw.Draw(image)
     draw.line((0, 0, width_px, 0), _FAINT)
-    draw.text((em, 2.2 * em), _plain(headline(summary)), OUTLINE if summary.label else _ALARM, large, "ls")
-    for (swatch, text, squared), (left, top) in zip(legend, places, strict=True):
+    draw.text((em, 2.2 * em), _plain(headline(summary)), OUTLINE if summary.status == "ok" else _ALARM, large, "ls")
+    for (before, swatch, after), (left, top) in zip(legend, places, strict=True):
+        draw.text((left, top + 0.85 * em), before, OUTLINE, font, "ls")
+        if before:
+            left += round(font.getlength(before) + 0.4 * em)
         image.paste(Image.fromarray(swatch), (left, top))
-        draw.text((left + 1.4 * em, top + 0.85 * em), text, OUTLINE, font, "ls")
-        if squared:
-            draw.text((left + 1.45 * em + font.getlength(text), top + 0.5 * em), "2", OUTLINE, small, "ls")
+        left += swatch.shape[1] + round(0.4 * em)
+        text = re.sub(r"(?<= mm)2$", "", after)  # the font has no raised 2, so a small one is drawn
+        draw.text((left, top + 0.85 * em), text, OUTLINE, font, "ls")
+        if text != after:
+            draw.text((left + font.getlength(text), top + 0.5 * em), "2", OUTLINE, small, "ls")
     draw.text((em, y + 2.8 * em), tint_note(summary), _FAINT, font, "ls")
     draw.text((em, y + 4.2 * em), _plain(f"{NOTICE} Model: {summary.model.name}"), _FAINT, font, "ls")
 

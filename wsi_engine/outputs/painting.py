@@ -14,11 +14,17 @@ from wsi_engine.analysis.record import Analysis
 from wsi_engine.common.arrays import Mask, Pixels, Rgb
 from wsi_engine.geometry.resample import resize
 from wsi_engine.model import Card
-from wsi_engine.outputs.colours import INK, OUTLINE, OUTSIDE_ROI, UNREADABLE, class_colours
+from wsi_engine.outputs.colours import ANALYSED, INK, OUTLINE, OUTSIDE_ROI, RAMP, UNREADABLE, class_colours
 from wsi_engine.summary import RegionSummary
 
 VEIL_OPACITY = 0.75
 _HATCH_PX = 8
+_CLEAR = (0, 0, 0, 0)
+_HEALTHY_ALPHA = 69
+"""A single healthy class is tinted faintly, so that lesions stand out."""
+
+Tints = tuple[NDArray[Any], NDArray[np.uint8]]
+"""Each cell's place in a palette, and that palette in RGBA. Off tissue is -1: the last colour, which is clear."""
 
 
 class LeftOut(NamedTuple):
@@ -40,18 +46,30 @@ def left_out(analysis: Analysis) -> list[LeftOut]:
 
 
 def tint_opacity(card: Card) -> float:
-    """Light enough to see the tissue; heavier where kinds of healthy tissue must be told apart over the stain."""
-    return 0.4 if card.first_lesion == 1 else 0.6
+    """Light enough to see the tissue; heavier where values, or kinds of healthy tissue, must be told apart."""
+    return 0.4 if card.first_lesion == 1 or card.features else 0.6
 
 
-def class_tints(card: Card) -> NDArray[np.float64]:
-    """Red, green, blue and strength (0 to 1) for each class, and last for a cell off tissue.
+def cell_tints(analysis: Analysis) -> Tints:
+    """What a picture of the result shows: each cell's class, else the first value, else only what was analysed."""
+    card = analysis.card
+    if card.values:
+        return channel_tints(analysis, card.values[0])
+    if card.features:
+        return np.where(analysis.heatmap.shares > 0, 0, -1), np.array([(*ANALYSED, 255), _CLEAR], np.uint8)
+    palette = np.array([*((*rgb, 255) for rgb in class_colours(card).values()), _CLEAR], np.uint8)
+    if card.first_lesion == 1:
+        palette[0, 3] = _HEALTHY_ALPHA
+    return analysis.heatmap.cell_classes, palette
 
-    A single healthy class is tinted faintly, so that lesions stand out.
-    """
-    healthy = 0.27 if card.first_lesion == 1 else 1
-    colours = class_colours(card).values()
-    return np.array([*((*rgb, healthy if at < card.first_lesion else 1) for at, rgb in enumerate(colours)), [0] * 4])
+
+def channel_tints(analysis: Analysis, name: str) -> Tints:
+    """One class's probability, or one value, in the colours of the ramp."""
+    ranges = analysis.summary.display_ranges()
+    cells, (low, high) = analysis.heatmap.cells[..., list(ranges).index(name)], ranges[name]
+    percents = np.rint((cells - low) / (high - low) * 100).clip(0, 100)
+    palette = np.vstack([np.column_stack([RAMP, np.full(len(RAMP), 255)]), _CLEAR])
+    return np.nan_to_num(percents, nan=-1).astype(np.int8), palette.astype(np.uint8)
 
 
 def outlined(analysis: Analysis) -> list[tuple[RegionSummary, BaseGeometry]]:
@@ -76,22 +94,29 @@ def mask_on(mask: Mask, picture: Pixels) -> NDArray[np.uint8]:
     return cast(NDArray[np.uint8], cv2.threshold(levels, least, 255, cv2.THRESH_BINARY)[1])
 
 
-def cells_on(analysis: Analysis, values: NDArray[Any], picture: Pixels) -> NDArray[Any]:
-    """Spread a value for each heatmap cell over the pixels of the picture."""
+def cell_px(analysis: Analysis, picture: Pixels) -> NDArray[np.float64]:
+    """The width and height of a heatmap cell, in the picture's pixels."""
+    grid, frame = analysis.heatmap.grid, analysis.heatmap.grid.frame
+    slide_px = np.array([grid.x.stride_px * frame.step_x, grid.y.stride_px * frame.step_y])
+    return np.asarray(slide_px * picture.shape[1::-1] / (frame.bounds.width, frame.bounds.height))
+
+
+def _cells_on(analysis: Analysis, colours: Pixels, picture: Pixels) -> Pixels:
+    """Spread a colour for each heatmap cell over the pixels of the picture."""
     columns, rows = (
-        np.searchsorted(edges, (np.arange(count) + 0.5) * edges[-1] / count, side="right") - 1
-        for edges, count in zip(analysis.heatmap.grid.cell_edges(), picture.shape[1::-1], strict=True)
+        ((np.arange(count) + 0.5) / size).astype(int)
+        for size, count in zip(cell_px(analysis, picture), picture.shape[1::-1], strict=True)
     )
-    return np.asarray(values.take(columns, axis=1).take(rows, axis=0))
+    return np.asarray(colours.take(columns, axis=1, mode="clip").take(rows, axis=0, mode="clip"))
 
 
-def paint_classes(analysis: Analysis, picture: Pixels) -> Pixels:
-    """Tint the analysed tissue with each cell's class, and mark what was left out."""
-    tints, classes = class_tints(analysis.card), analysis.heatmap.cell_classes
-    opacity = tints[:, 3:] * tint_opacity(analysis.card)
+def paint_heatmap(analysis: Analysis, picture: Pixels) -> Pixels:
+    """Tint the analysed tissue, and mark what was left out."""
+    indices, palette = cell_tints(analysis)
+    opacity = palette[:, 3:] / 255 * tint_opacity(analysis.card)
     kept, added = (
-        cells_on(analysis, np.rint(table).astype(np.uint8)[classes], picture)
-        for table in ((1 - opacity) * np.full(3, 255), tints[:, :3] * opacity)
+        _cells_on(analysis, np.rint(table).astype(np.uint8)[indices], picture)
+        for table in ((1 - opacity) * np.full(3, 255), palette[:, :3] * opacity)
     )
     cv2.add(cv2.multiply(picture, kept, kept, scale=1 / 255), added, added)
     painted = cast(Pixels, cv2.copyTo(added, mask_on(analysis.analysed, picture), picture.copy()))
@@ -119,7 +144,7 @@ def paint_outlines(analysis: Analysis, picture: Pixels) -> None:
         lines = [np.rint(ring).astype(np.int32) for ring in rings(analysis, outline, picture)]
         if region.counts:
             cv2.polylines(picture, lines, True, OUTLINE, 2 * line_px + 2)
-        cv2.polylines(picture, lines, True, colours[region.label], line_px + region.counts)
+        cv2.polylines(picture, lines, True, colours[region.label], line_px + 1 if region.counts else line_px)
 
 
 def fit(picture: Pixels, side_px: int) -> Pixels:

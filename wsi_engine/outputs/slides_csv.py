@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from wsi_engine.common.files import write_text
@@ -14,13 +14,16 @@ _COLUMNS = ("slide", "status", "label", "scope", "carcinoma", "needs_review", "e
 def write_slides_csv(summaries: Mapping[Path, Summary], path: Path) -> None:
     """`summaries` are by the folder that each was read from."""
     rows = [_row(folder, summary) for folder, summary in summaries.items()]
+    columns = list(dict.fromkeys([*_COLUMNS, *(name for row in rows for name in row)]))
+    lines = [_line(columns), *(_line(row.get(name) for name in columns) for row in rows)]
+    write_text(path, "".join(lines))
+
+
+def _line(cells: Iterable[object]) -> str:
+    """The csv module quotes a carriage return only if its own line ending has one, so that is changed afterwards."""
     text = io.StringIO()
-    writer = csv.DictWriter(
-        text, dict.fromkeys([*_COLUMNS, *(name for row in rows for name in row)]), lineterminator="\n"
-    )
-    writer.writeheader()
-    writer.writerows(rows)
-    write_text(path, text.getvalue())
+    csv.writer(text).writerow(cells)
+    return text.getvalue().removesuffix("\r\n") + "\n"
 
 
 def _row(folder: Path, summary: Summary) -> dict[str, object]:
@@ -28,6 +31,8 @@ def _row(folder: Path, summary: Summary) -> dict[str, object]:
     row |= {"output": str(folder), "model": summary.model.name}
     row |= {f"prob_{name}": value for name, value in (summary.probabilities or {}).items()}
     row |= {f"area_mm2_{name}": value for name, value in summary.area_mm2.items()}
+    if summary.status == "ok":  # a mean over a part of the slide must not pass for the slide's
+        row |= {f"{figure}_{name}": number for name, value in summary.values.items() for figure, number in value}
     return {name: _as_text(value) if isinstance(value, str) else value for name, value in row.items()}
 
 

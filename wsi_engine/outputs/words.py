@@ -6,13 +6,8 @@ from wsi_engine.common.text import encodable
 from wsi_engine.summary import Summary
 
 SCOPES = {"slide": "whole slide", "image": "one image", "roi": "region of interest only"}
-_STATUSES = {
-    "no_tissue": "no tissue found",
-    "incomplete": "incomplete: no label",
-    "failed": "failed",
-    "skipped": "skipped",
-}
-_MAX_SHOWN_CLASSES = 16
+_STATUSES = {"no_tissue": "no tissue found", "incomplete": "incomplete: no label"}
+_MAX_SHOWN = 16
 _NAMED_BY_FOLDER = (".dcm", ".zarr")
 
 
@@ -20,16 +15,30 @@ def class_name(name: str) -> str:
     return name.replace("_", " ")
 
 
-def shown_classes(summary: Summary) -> list[str]:
-    """From least to most severe. Of too many to show: the label, and the most severe that have any area."""
+def shown_channels(summary: Summary) -> list[str]:
+    """Classes or values, in the model's order. Of too many classes: the label, and the most severe with any area."""
+    if not summary.model.classes:
+        return list(summary.values)[:_MAX_SHOWN]
     classes = summary.model.classes
     ranked = sorted(classes, key=lambda name: (name == summary.label, summary.area_mm2[name] > 0))
-    return sorted(ranked[-_MAX_SHOWN_CLASSES:], key=classes.index)
+    return sorted(ranked[-_MAX_SHOWN:], key=classes.index)
 
 
 def outcome(summary: Summary) -> str:
     """The label, or why there is none. Show the scope beside it."""
-    return class_name(summary.label) if summary.label is not None else _STATUSES[summary.status]
+    if summary.label is not None:
+        return class_name(summary.label)
+    if summary.status == "ok":
+        return f"{summary.model.output} only: no label"
+    return _STATUSES.get(summary.status, summary.status)
+
+
+def value_lines(summary: Summary) -> list[str]:
+    """The mean and the range of each value that is shown."""
+    return [
+        f"{class_name(name)}: mean {number(value.mean)}, from {number(value.min)} to {number(value.max)}"
+        for name, value in list(summary.values.items())[:_MAX_SHOWN]
+    ]
 
 
 def headline(summary: Summary) -> str:
@@ -51,12 +60,20 @@ def area(area_mm2: float) -> str:
     """Without the unit. However small an area is, it never reads as none."""
     if area_mm2 < 0.001:
         return "<0.001" if area_mm2 else "0"
-    return f"{area_mm2:.{3 if area_mm2 < 0.1 else 2 if area_mm2 < 10 else 1}f}"
+    if area_mm2 < 0.1:
+        return f"{area_mm2:.3f}"
+    return f"{area_mm2:.2f}" if area_mm2 < 10 else f"{area_mm2:.1f}"
+
+
+def number(value: float) -> str:
+    return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
 
 
 def percent(share: float) -> str:
     """Only nothing is 0%, and only all is 100%."""
-    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 - 1e-9 else f"{share:.0%}"
+    if 0 < share < 0.01:
+        return "<1%"
+    return ">99%" if 0.99 < share < 1 - 1e-9 else f"{share:.0%}"
 
 
 def slide_name(summary: Summary) -> str:

@@ -19,6 +19,8 @@ _MAX_SIDE_PX = 1400
 def read_close_ups(analysis: Analysis, job: Job, reader: Reader | None, each: Map) -> tuple[CloseUp, ...]:
     """From the slide at level 0, halved only if very large; from a tile store, as they are stored."""
     heatmap, card, frame = analysis.tiles, analysis.card, job.frame
+    if not card.classes:
+        return ()
     first = card.first_carcinoma if card.carcinoma_classes else min(card.first_lesion, len(card.classes) - 1)
     suspicion = heatmap.values[:, first:].sum(axis=1)
     regions = _choose(analysis, suspicion)

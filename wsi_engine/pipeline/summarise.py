@@ -17,7 +17,7 @@ from wsi_engine.options import Fusion
 from wsi_engine.pipeline.plan import Plan
 from wsi_engine.slide.base import COPY_AGAIN
 from wsi_engine.slide.mosaic import Losses
-from wsi_engine.summary import Geometry, Quality, RegionSummary, Summary
+from wsi_engine.summary import Geometry, Quality, RegionSummary, Summary, ValueSummary
 
 _NOTABLE_INK_SHARE = 0.02
 _DOUBTFUL_INK_SHARE = 0.2
@@ -28,32 +28,34 @@ def summarise(blank: Summary, card: Card, plan: Plan, read: Callable[[Indices], 
 
     `read` gives the stored predictions of some of the plan's tiles, as (tiles, channels).
     """
-    survey, frame, rule = plan.survey, plan.grid.frame, blank.settings.fusion
-    probabilities = read(plan.tiles)
+    survey, frame = plan.survey, plan.grid.frame
     damage, lost = find_damage(survey, losses)
     inside = True if plan.inside is None else plan.inside
     unreadable = survey.mask_of(lost) & inside
     analysed = survey.tissue & inside & ~unreadable
     shares = plan.grid.cell_shares(analysed) if unreadable.any() else plan.shares
-    heatmap = Heatmap.of(plan.grid, plan.tiles, probabilities, shares)
-    verdict = (judge_image if plan.scope == "image" else judge_slide)(heatmap, card, rule) if shares.any() else None
-    regions = verdict.regions if verdict else ()
-    outlines = tuple(outline(plan.grid, region.cells) for region in regions)
+    values = np.empty((len(plan.tiles), 0), np.float32) if card.features else read(plan.tiles)
+    heatmap = Heatmap.of(plan.grid, plan.tiles, values, shares)
+    tiles = heatmap.pooled() if card.output == "map" else heatmap
     quality = _quality(survey, analysed, unreadable, survey.inked_tissue & inside, damage)
 
+    verdict = None
+    if card.classes and shares.any():
+        verdict = (judge_image if plan.scope == "image" else judge_slide)(heatmap, card, blank.settings.fusion)
+    regions = verdict.regions if verdict else ()
+    outlines = tuple(outline(plan.grid, region.cells) for region in regions)
     fields: dict[str, Any] = {
-        "status": "incomplete" if damage else "ok" if verdict else "no_tissue",
+        "status": "ok" if shares.any() else "no_tissue",
         "scope": plan.scope,
         "needs_review": bool(damage or survey.facts.doubts or (verdict and verdict.doubtful))
         or quality.looks_like_he is False
         or quality.ink_share >= _DOUBTFUL_INK_SHARE,
         "quality": quality,
-        "area_mm2": _by_class(card, heatmap.class_areas_mm2()),
         "regions": tuple(
             _describe(number, region, shape.bounds, heatmap, card)
             for number, (region, shape) in enumerate(zip(regions, outlines, strict=True), start=1)
         ),
-        "tiles": len(plan.tiles),
+        "tiles": len(tiles.tiles),
         "mpp": (frame.mpp_x + frame.mpp_y) / 2,
         "geometry": Geometry(
             bounds_px=frame.bounds,
@@ -62,18 +64,23 @@ def summarise(blank: Summary, card: Card, plan: Plan, read: Callable[[Indices], 
             cell_um=plan.grid.cell_um,
         ),
     }
+    if card.classes:
+        fields["area_mm2"] = _by_class(card, heatmap.class_areas_mm2())
+    if card.values and shares.any():
+        fields["values"] = _describe_values(heatmap, card)
     if damage:
-        fields["error"] = incomplete_error(blank.slide, damage)
+        fields |= {"status": "incomplete", "error": incomplete_error(blank.slide, damage)}
     elif verdict:
         fields |= _label(verdict, heatmap, card)
-    tiles = heatmap.pooled() if card.output == "map" else heatmap
-    return Analysis(blank.model_copy(update=fields), card, survey, heatmap, tiles, outlines, analysed, unreadable)
+    return Analysis(blank.model_copy(update=fields), card, survey, heatmap, tiles, outlines, analysed, unreadable, read)
 
 
 def find_damage(survey: Survey, losses: Losses) -> tuple[list[str], list[Box]]:
     """What is wrong with the file, and the areas lost to it."""
     holes = [box for box in losses.absent if _shows_tissue(survey, box)]
-    findings = sorted(losses.findings) + ["the file lacks tiles where it shows tissue"] * bool(holes)
+    findings = sorted(losses.findings)
+    if holes:
+        findings.append("the file lacks tiles where it shows tissue")
     return findings, [*losses.unreadable, *holes]
 
 
@@ -107,6 +114,17 @@ def _describe(
         tile_counts=dict(zip(card.classes, tile_counts(voters).tolist(), strict=True)),
         bounds_px=bounds,
     )
+
+
+def _describe_values(heatmap: Heatmap, card: Card) -> dict[str, ValueSummary]:
+    on_tissue = heatmap.shares > 0
+    means = np.average(heatmap.cells[on_tissue], axis=0, weights=heatmap.shares[on_tissue].astype(float))
+    figures = np.column_stack([means, heatmap.values.min(axis=0), heatmap.values.max(axis=0)])
+    rounded = np.char.mod("%.7g", figures).astype(float).tolist()
+    return {
+        name: ValueSummary(mean=mean, min=low, max=high)
+        for name, (mean, low, high) in zip(card.values, rounded, strict=True)
+    }
 
 
 def _by_class(card: Card, values: Sequence[float]) -> dict[str, float]:

@@ -20,16 +20,9 @@ def write_index(summaries: Mapping[Path, Summary], path: Path) -> None:
     # Not commonpath, which refuses slides on two drives.
     shared = os.path.commonprefix(slides).rfind(os.sep) + 1  # noqa: RUF071
     ordered = sorted(summaries.items(), key=lambda item: _severity(item[1]), reverse=True)
-    models = {summary.model.classes: summary.model for summary in summaries.values()}
-    colours = {
-        classes: {name: to_hex(rgb) for name, rgb in class_colours(model).items()} for classes, model in models.items()
-    }
-    rows = [
-        _row(folder, summary, summary.slide[shared:], colours[summary.model.classes]) for folder, summary in ordered
-    ]
     context = {
         "title": f"Results in {path.parent.name}",
-        "rows": rows,
+        "rows": [_row(folder, summary, summary.slide[shared:]) for folder, summary in ordered],
         "models": sorted({summary.model.name for summary in summaries.values()}),
     }
     write_text(path, render("index", context))
@@ -39,7 +32,8 @@ def _severity(summary: Summary) -> tuple[int, int, float]:
     """Carcinoma, then all that has no trustworthy answer, so that it is never buried under healthy slides."""
     model, label = summary.model, summary.label
     if label is None:
-        return {"incomplete": 5, "failed": 4, "no_tissue": 1}.get(summary.status, -1), 0, 0
+        ranks = {"incomplete": 5, "failed": 4, "ok": 3 if summary.needs_review else 1, "no_tissue": 1, "skipped": -1}
+        return ranks[summary.status], 0, 0
     rank = model.classes.index(label) - len(model.classes)
     if label in (model.carcinoma_classes or model.lesion_classes):
         return 6, rank, summary.area_mm2[label]
@@ -55,7 +49,7 @@ def _area_mm2(summary: Summary, classes: tuple[str, ...]) -> float:
 def _note(summary: Summary) -> str:
     if summary.error or not summary.quality:
         return words.reason(summary)
-    notes = list(summary.quality.findings)
+    notes = [*summary.quality.findings, *(f"{line}." for line in words.value_lines(summary)[:3])]
     if summary.carcinoma is False and (area_mm2 := _area_mm2(summary, summary.model.carcinoma_classes)):
         notes.insert(0, f"{words.area(area_mm2)} mm² scored as carcinoma, but did not decide the label.")
     elif summary.carcinoma and summary.needs_review and not notes:
@@ -63,7 +57,7 @@ def _note(summary: Summary) -> str:
     return " ".join(notes)
 
 
-def _row(folder: Path, summary: Summary, name: str, colours: Mapping[str, str]) -> dict[str, object]:
+def _row(folder: Path, summary: Summary, name: str) -> dict[str, object]:
     quality, label = summary.quality, summary.label
     row: dict[str, object] = {
         "name": encodable(name) if os.sep in name else words.slide_name(summary),
@@ -71,17 +65,18 @@ def _row(folder: Path, summary: Summary, name: str, colours: Mapping[str, str]) 
         "outcome": words.outcome(summary),
         "note": _note(summary),
         "model": summary.model.name,
-        "scope": summary.scope and (label or summary.scope == "roi") and words.SCOPES[summary.scope],
+        "scope": summary.scope and (summary.status == "ok" or summary.scope == "roi") and words.SCOPES[summary.scope],
         "review": summary.needs_review,
         "folder": REPORT_PAGE in summary.files and quote(os.fsencode(folder.name), safe=""),
     }
-    if label is not None and quality and summary.probabilities:
+    if summary.status == "ok" and quality:
+        row["tissue"] = _cell(quality.tissue_mm2, words.area(quality.tissue_mm2))
+    if label is not None and summary.probabilities:
         lesion_mm2 = _area_mm2(summary, summary.model.lesion_classes)
         row |= {
-            "colour": colours[label],
+            "colour": to_hex(class_colours(summary.model)[label]),
             "probability": _cell(summary.probabilities[label], f"{summary.probabilities[label]:.2f}"),
             "lesion": _cell(lesion_mm2, words.area(lesion_mm2)),
-            "tissue": _cell(quality.tissue_mm2, words.area(quality.tissue_mm2)),
         }
     return {key: value for key, value in row.items() if value}
 

@@ -24,7 +24,13 @@ def _environment(package: str) -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters |= {"name": words.class_name, "area": words.area, "percent": words.percent, "hex": to_hex}
+    environment.filters |= {
+        "name": words.class_name,
+        "area": words.area,
+        "percent": words.percent,
+        "number": words.number,
+        "hex": to_hex,
+    }
     environment.globals |= {"notice": NOTICE, "scopes": words.SCOPES, "asset": _asset, "script_hash": _script_hash}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment

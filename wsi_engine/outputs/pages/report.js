@@ -112,28 +112,36 @@ function fade(opacity) {
   set($("#tint"), { opacity });
 }
 $("[role=radiogroup]").addEventListener("change", ({ target: { value } }) => {
-  set(heat, { href: value ? facts.maps[value] : allClasses });
+  set(heat, { href: value ? facts.maps[value].src : allClasses });
   mode = value ? "probability" : "classes";
   fade(opacities[mode]);
   $("#class-key").hidden = Boolean(value);
   $("#ramp").hidden = !value;
-  $("#ramp b").textContent = value && `Probability of ${facts.names[value]}:`;
+  if (!value) return;
+  const { name, range } = facts.maps[value];
+  $("#ramp b").textContent = facts.areValues ? `${name}:` : `Probability of ${name}:`;
+  $$("#ramp span").forEach((end, at) => (end.textContent = +range[at].toPrecision(4)));
 });
 slider.addEventListener("input", () => fade(slider.value));
 $("#lines").addEventListener("change", ({ target }) => ($("#outlines").style.display = target.checked ? "" : "none"));
 
 const percents = new Map(facts.ramp.map((rgb, percent) => [`${rgb},255`, percent]));
-const maps = facts.maps.map((src) => Object.assign(new Image(), { src }));
+const maps = facts.maps.map(({ src }) => Object.assign(new Image(), { src }));
 const probe = Object.assign(document.createElement("canvas"), { width: 1, height: 1 }).getContext("2d", { willReadFrequently: true });
 
-/** Name the likeliest classes of the cell at a point. */
+/** Name the likeliest classes of the cell at a point, or the chosen value. */
 function readOut(point) {
   const cells = heat.getBBox();
   const found = maps.map((map, at) => {
     probe.clearRect(0, 0, 1, 1);
     probe.drawImage(map, -Math.floor(point.x / cells.width * map.width), -Math.floor(point.y / cells.height * map.height));
-    return { name: facts.names[at], percent: percents.get(String(probe.getImageData(0, 0, 1, 1).data)) };
+    return { ...facts.maps[at], percent: percents.get(String(probe.getImageData(0, 0, 1, 1).data)) };
   });
+  if (facts.areValues) {
+    const { name, percent, range: [low, high] } = found[$("[name=layer]:checked").value];
+    $("#readout").textContent = percent === undefined ? "" : `${name} ≈ ${+(low + (high - low) * percent / 100).toPrecision(3)}`;
+    return;
+  }
   const likeliest = found.filter((each) => each.percent).sort((a, b) => b.percent - a.percent).slice(0, 4);
   $("#readout").textContent = likeliest.map((each) => `${each.name} ${(each.percent / 100).toFixed(2)}`).join(" · ");
 }
@@ -153,5 +161,5 @@ for (const figure of $$("figure")) {
 }
 $("dialog")?.addEventListener("click", () => $("dialog").close());
 
-for (const control of $$(".screen")) control.hidden = control.id === "controls" && !$("#areas");
+for (const control of $$(".screen")) control.hidden = control.id === "controls" && !$("#areas, #values");
 new ResizeObserver(draw).observe(viewer);

@@ -32,14 +32,17 @@ class _Tile:
 def write_report(analysis: Analysis, path: Path) -> None:
     summary, card, layers = analysis.summary, analysis.card, make_layers(analysis)
     deciding = summary.regions[0] if summary.deciding_region else None
-    counts = dict(zip(card.classes, tile_counts(analysis.heatmap.values).tolist(), strict=True))
+    counts = {}
+    if card.classes:
+        counts = dict(zip(card.classes, tile_counts(analysis.heatmap.values).tolist(), strict=True))
+    facts = layers["facts"]
     context = {
         "summary": summary,
         "card": card,
         "accuracy": _by_test(card.accuracy),
         "layers": layers,
         "colours": class_colours(card),
-        "shown": words.shown_classes(summary),
+        "shown": words.shown_channels(summary),
         "slide_name": words.slide_name(summary),
         "outcome": words.outcome(summary),
         "headline": words.headline(summary),
@@ -56,7 +59,7 @@ def write_report(analysis: Analysis, path: Path) -> None:
         "tiles": [_tile(analysis, close_up) for close_up in analysis.close_ups],
         "from_store": PurePath(summary.slide).name == STORE_NAME,
         "roi_name": summary.settings.roi and PurePath(summary.settings.roi).name,
-        "scale_bar": scale_bar(layers.um_per_px * max(layers.width, layers.height) / 6),
+        "scale_bar": scale_bar(facts["umPerPx"] * max(facts["width"], facts["height"]) / 6),
         "opacity": tint_opacity(card),
         "tint_note": words.tint_note(summary),
         "veil_opacity": VEIL_OPACITY,

@@ -1,0 +1,36 @@
+"""`features.h5`: an embedding for each tile, laid out as TRIDENT writes it and CLAM reads it."""
+
+from pathlib import Path, PurePath
+
+from wsi_engine.analysis.record import Analysis
+from wsi_engine.outputs.words import slide_name
+
+_NUMBERS_AT_ONCE = 4_000_000
+_MPP_AT_1X = 10
+
+
+def write_features(analysis: Analysis, path: Path) -> None:
+    """`coords` are the tiles' top left corners, in canvas pixels."""
+    import h5py
+
+    card, grid, tiles = analysis.card, analysis.tiles.grid, analysis.tiles.tiles
+    frame, name = grid.frame, PurePath(slide_name(analysis.summary).split("/")[0]).stem
+    with h5py.File(path, "w") as file:
+        file.attrs["status"] = analysis.summary.status
+        coords = file.create_dataset("coords", data=grid.slide_boxes(tiles)[:, :2] + frame.bounds[:2])
+        coords.attrs.update(
+            name=name,
+            patch_size=card.tile_width_px,
+            patch_size_level0=round(grid.x.tile_px * frame.step_x),
+            overlap=grid.x.tile_px - grid.x.stride_px,
+            # Not rounded to an objective's power: readers take a tile's size at level 0 from the ratio of the two.
+            level0_magnification=_MPP_AT_1X / card.mpp * frame.step_x,
+            target_magnification=_MPP_AT_1X / card.mpp,
+            level0_width=frame.bounds.right,
+            level0_height=frame.bounds.bottom,
+        )
+        features = file.create_dataset("features", (len(tiles), card.channels), "f4")
+        features.attrs.update(name=name, encoder=card.name)
+        step = _NUMBERS_AT_ONCE // card.channels
+        for start in range(0, len(tiles), step):
+            features[start : start + step] = analysis.read(tiles[start : start + step])
