@@ -29,11 +29,8 @@ def own_cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_gpu():
-    try:
-        driver.count_gpus()
-    except driver.NoGpuError:
-        return
-    pytest.skip("needs a machine without a GPU, or an empty CUDA_VISIBLE_DEVICES")
+    if not driver.why_no_gpu():
+        pytest.skip("needs a machine without a GPU, or an empty CUDA_VISIBLE_DEVICES")
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 import numpy as np
 import onnx
 import pytest
-from onnx import numpy_helper
 
 from tests.backends.rounding import rounding_session
 from tests.model import foreign
@@ -18,13 +17,9 @@ def convert(graph):
 
 
 def parse(body, weight=1.0):
-    model = onnx.parser.parse_model(
-        '<ir_version: 9, opset_import: ["": 17]> g (uint8[n, 4, 4, 3] tiles) => (float[n, 3] out) {'
-        f"pixels = Cast<to = 1>(tiles) maps = MatMul(pixels, w) {body} "
-        "out = ReduceMean<axes = [1, 2], keepdims = 0>(last) }"
-    )
-    model.graph.initializer.append(numpy_helper.from_array(np.eye(3, dtype=np.float32) * weight, "w"))
-    return model.SerializeToString()
+    body = f"x = Cast<to = 1>(tiles) maps = MatMul(x, w) {body} out = ReduceMean<axes = [1, 2], keepdims = 0>(last)"
+    signature = "(uint8[n, 4, 4, 3] tiles) => (float[n, 3] out)"
+    return foreign.parse(signature, body, 17, w=np.eye(3, dtype=np.float32) * weight).SerializeToString()
 
 
 def test_feature_maps_are_halved_and_statistics_and_the_machine_are_not(models):

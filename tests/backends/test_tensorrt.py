@@ -62,7 +62,7 @@ def test_engines_build_in_both_precisions(name, models, gpu):
     ("graph", "flags"),
     [
         ({}, {"tile": 25, "resize": foreign.SIDE, "bgr": True}),
-        ({"element": onnx.TensorProto.UINT8, "gain": 1 / 255}, {"scaling": "0..255"}),
+        ({"element": "uint8", "gain": 1 / 255}, {"scaling": "0..255"}),
     ],
     ids=["resized", "bytes with channels first"],
 )

@@ -2,7 +2,7 @@
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import numpy_helper
 
 from wsi_engine.backends.onnx import OnnxBackend
 
@@ -15,41 +15,27 @@ def weights(outputs=3, pixels=SIDE * SIDE):
     return np.random.default_rng(0).normal(0, 0.08, (3 * pixels, outputs)).astype(np.float32)
 
 
-def write_onnx(
-    path,
-    *,
-    outputs=3,
-    shape=("n", 3, SIDE, SIDE),
-    element=TensorProto.FLOAT,
-    ending=(),
-    opset=13,
-    gain=1.0,
-    reshape=None,
-    external=False,
-):
+def parse(signature, body, opset=13, **constants):
+    """A graph from ONNX's text syntax."""
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}]> g {signature} {{ {body} }}')
+    model.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in constants.items())
+    return model
+
+
+def write_onnx(path, outputs=3, shape=("n", 3, SIDE, SIDE), element="float", ending=(), opset=13, gain=1, **more):
     """One dense layer over all pixels, in the order in which they come, and then the operators of `ending`."""
     pixels = int(np.prod([size if isinstance(size, int) else SIDE for size in shape[1:]])) // 3
     constants = {"weights": weights(outputs, pixels) * np.float32(gain)}
-    nodes = [helper.make_node("Cast", ["tiles"], ["floats"], to=TensorProto.FLOAT)]
-    if reshape:
-        constants["shape"] = np.array(reshape)
-    nodes.append(
-        helper.make_node(*(("Reshape", ["floats", "shape"]) if reshape else ("Flatten", ["floats"])), ["rows"])
-    )
-    nodes.append(helper.make_node("MatMul", ["rows", "weights"], ["probabilities"]))
-    for index, operator in enumerate(ending):
-        nodes.append(helper.make_node(operator, nodes[-1].output, [f"end{index}"]))
-    inputs = [helper.make_tensor_value_info("tiles", element, shape)]
+    inputs, flatten = f"{element}[{', '.join(map(str, shape))}] tiles", "Flatten(floats)"
+    if "reshape" in more:
+        constants["shape"], flatten = np.array(more["reshape"]), "Reshape(floats, shape)"
     if opset < 9:
-        inputs.append(helper.make_tensor_value_info("weights", TensorProto.FLOAT, constants["weights"].shape))
-    result = helper.make_tensor_value_info(nodes[-1].output[0], TensorProto.FLOAT, [shape[0], outputs])
-    tensors = [numpy_helper.from_array(value, name) for name, value in constants.items()]
-    model = helper.make_model(
-        helper.make_graph(nodes, "foreign", inputs, [result], tensors),
-        opset_imports=[helper.make_opsetid("", opset)],
-        ir_version=3 if opset < 9 else 9,
-    )
-    onnx.save(model, path, save_as_external_data=external, location="weights.data")
+        inputs += f", float[{3 * pixels}, {outputs}] weights"
+    body = f"floats = Cast<to = 1>(tiles) rows = {flatten} y0 = MatMul(rows, weights)"
+    body += "".join(f" y{index + 1} = {operator}(y{index})" for index, operator in enumerate(ending))
+    model = parse(f"({inputs}) => (float[{shape[0]}, {outputs}] y{len(ending)})", body, opset, **constants)
+    model.ir_version = 3 if opset < 9 else 9
+    onnx.save(model, path, save_as_external_data=more.get("external", False), location="weights.data")
     return path
 
 

@@ -40,8 +40,8 @@ def logits(pixels, outputs=3):
         {"opset": 11, "ending": ["Softmax"]},
         {"opset": 21},
         {"external": True},
-        {"element": TensorProto.DOUBLE},
-        {"element": TensorProto.FLOAT16},
+        {"element": "double"},
+        {"element": "float16"},
     ],
     ids=str,
 )
@@ -75,7 +75,7 @@ def test_channels_last_blue_first_and_own_scaling(convert):
 
 
 def test_a_graph_of_bytes_needs_no_scaling(convert):
-    model = convert({"element": TensorProto.UINT8, "gain": 1 / 255}, scaling=None)
+    model = convert({"element": "uint8", "gain": 1 / 255}, scaling=None)
     np.testing.assert_allclose(served(model, tiles(), CLASSES), softmax(logits(tiles() / 255)), atol=1e-5)
 
 
@@ -110,9 +110,9 @@ def test_one_of_several_outputs_must_be_named(tmp_path):
     graph = onnx.load(write_onnx(tmp_path / "a.onnx"))
     graph.graph.output.insert(0, helper.make_tensor_value_info("rows", TensorProto.FLOAT, ["n", 768]))
     onnx.save(graph, tmp_path / "a.onnx")
-    with pytest.raises(ModelError, match=r"rows, probabilities.*--graph-output"):
+    with pytest.raises(ModelError, match=r"rows, y0.*--graph-output"):
         import_model(tmp_path / "a.onnx", tmp_path / "out", ANSWERS)
-    model = import_model(tmp_path / "a.onnx", tmp_path / "out", ANSWERS | {"graph_output": "probabilities"}).model
+    model = import_model(tmp_path / "a.onnx", tmp_path / "out", ANSWERS | {"graph_output": "y0"}).model
     np.testing.assert_allclose(served(model, tiles(), CLASSES), softmax(logits(tiles() / 255)), atol=1e-5)
 
 
@@ -139,7 +139,7 @@ def test_one_of_several_outputs_must_be_named(tmp_path):
         ({"ending": ["Log", "Log"]}, {}, "not finite"),
         ({"ending": ["Mystery"]}, {}, "cannot load"),
         ({"shape": ("n", 1, 48, 48)}, {}, "no classifier of colour tiles"),
-        ({"element": TensorProto.UINT8}, {}, "takes bytes"),
+        ({"element": "uint8"}, {}, "takes bytes"),
     ],
 )
 def test_nothing_is_guessed_and_nothing_is_left_behind(convert, tmp_path, form, answers, message):

@@ -6,9 +6,9 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, helper, numpy_helper
 from typer.testing import CliRunner
 
+from tests.model.foreign import parse
 from tests.support import results
 from tests.support.synthetic import COLOURS, picture, write_tiff
 from wsi_engine.backends import open_backend
@@ -36,22 +36,11 @@ def write_model(folder, *, faint=1.0):
     second = np.zeros((16, 16, 1, 1))
     second[:, 1:] = 1 / 15 / faint
     constants = {"first": first, "second": second, "dense": np.full((16, 1), -1), "bias": [16 * threshold]}
-    nodes = [
-        helper.make_node("Conv", ["x", "first"], ["a"]),
-        helper.make_node("Relu", ["a"], ["b"]),
-        helper.make_node("Conv", ["b", "second"], ["c"]),
-        helper.make_node("ReduceMean", ["c"], ["d"], axes=[2, 3], keepdims=0),
-        helper.make_node("Gemm", ["d", "dense", "bias"], ["y"]),
-    ]
-    graph = helper.make_graph(
-        nodes,
-        "dark",
-        [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["n", 3, 32, 32])],
-        [helper.make_tensor_value_info("y", TensorProto.FLOAT, ["n", 1])],
-        [numpy_helper.from_array(np.asarray(value, np.float32), name) for name, value in constants.items()],
-    )
+    body = """a = Conv(x, first) b = Relu(a) c = Conv(b, second)
+              d = ReduceMean<axes = [2, 3], keepdims = 0>(c) y = Gemm(d, dense, bias)"""
+    constants = {name: np.asarray(value, np.float32) for name, value in constants.items()}
     source = folder.with_suffix(".onnx")
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 11)], ir_version=7), source)
+    onnx.save(parse("(float[n, 3, 32, 32] x) => (float[n, 1] y)", body, 11, **constants), source)
     answers = {"classes": "pale,dark", "lesions": "dark", "carcinoma": "none", "mpp": 2, "scaling": "0..1"}
     return import_model(source, folder, answers | {"scores": "logits"}).model
 

@@ -10,11 +10,8 @@ Precision = Literal["fp16", "fp32"]
 
 
 class Backend(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def on_gpu(self) -> bool: ...
+    name: str
+    on_gpu: bool
 
     def predict(self, tiles: Sequence[Pixels]) -> Floats:
         """As (tiles, *card.output_shape). Called from many threads at once, with views that may be strided."""

@@ -7,8 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -29,19 +28,15 @@ Collect = Callable[[], Floats]
 """Waits for a batch, and gives its probabilities. They are valid until the next launch."""
 Launch = Callable[[Sequence[Pixels]], Collect]
 """Starts on a batch without waiting for it. Batches are collected in order, and at most SLOTS are outstanding."""
+_Request = tuple[Pixels, Future[Floats]]
 
 
 class Device(Protocol):
     """A network on a GPU. One thread uses it. Any call may raise GpuMemoryError."""
 
-    @property
-    def description(self) -> str: ...
-
-    @property
-    def precision(self) -> Precision: ...
-
-    @property
-    def max_batch(self) -> int: ...
+    description: str
+    precision: Precision
+    max_batch: int
 
     def buffers(self, batch: int) -> AbstractContextManager[Launch]:
         """Set memory aside for batches of up to this size."""
@@ -74,42 +69,31 @@ class BatchedBackend:
         return probabilities
 
     def predict_unchecked(self, tiles: Sequence[Pixels]) -> Floats:
-        call = _Call(np.empty((len(tiles), self._classes), np.float32))
-        if len(tiles):
-            self._feeder.add([_Tile(call, row, pixels) for row, pixels in enumerate(tiles)])
-            call.done.result()
-        return call.probabilities
-
-
-@dataclass(frozen=True, eq=False)
-class _Call:
-    probabilities: Floats
-    done: Future[None] = field(default_factory=Future)
-
-
-class _Tile(NamedTuple):
-    call: _Call
-    row: int
-    pixels: Pixels
+        futures = self._feeder.submit(tiles)
+        # Tiles are served in order, so a caller that waits for its last one first is woken only once.
+        rows = [future.result() for future in reversed(futures)]
+        return np.array(rows[::-1], np.float32).reshape(len(tiles), self._classes)
 
 
 class _Feeder:
     def __init__(self, device: Device) -> None:
         self.batch = device.max_batch
         self._device = device
-        self._waiting = deque[_Tile]()
-        self._flying = deque[list[_Tile]]()
+        self._waiting = deque[_Request]()
+        self._in_flight = deque[list[_Request]]()
         self._changed = threading.Condition()
         self._closed = False
         self._thread = threading.Thread(target=self._serve, name="wsi-gpu", daemon=True)
         self._thread.start()
 
-    def add(self, tiles: list[_Tile]) -> None:
+    def submit(self, tiles: Sequence[Pixels]) -> list[Future[Floats]]:
+        futures = [Future[Floats]() for _ in tiles]
         with self._changed:
             if self._closed:
                 raise BackendError("The backend has been closed.")
-            self._waiting.extend(tiles)
+            self._waiting.extend(zip(tiles, futures, strict=True))
             self._changed.notify()
+        return futures
 
     def close(self) -> None:
         with self._changed:
@@ -130,8 +114,8 @@ class _Feeder:
                 self.batch //= 2
                 _log.warning("The GPU ran out of memory; going on with batches of %d.", self.batch)
                 with self._changed:
-                    while self._flying:
-                        self._waiting.extendleft(reversed(self._flying.pop()))
+                    while self._in_flight:
+                        self._waiting.extendleft(reversed(self._in_flight.pop()))
             except Exception as error:  # noqa: BLE001 (whatever it was, the callers must not wait for ever)
                 self._fail(
                     f"{self._device.description} failed: {explain(error)[:300]}. "
@@ -143,9 +127,12 @@ class _Feeder:
         started = deque[Collect]()
         while started or self._wait_for_tiles():
             if len(started) < SLOTS and self._take(partial=not started):
-                started.append(launch([tile.pixels for tile in self._flying[-1]]))
+                started.append(launch([tile for tile, _ in self._in_flight[-1]]))
             else:
-                self._deliver(started.popleft()())
+                answers = list(zip(self._in_flight[0], started.popleft()().copy(), strict=True))
+                self._in_flight.popleft()
+                for (_, future), row in answers:
+                    future.set_result(row)
 
     def _wait_for_tiles(self) -> bool:
         """False once closed, with nothing left to do."""
@@ -155,24 +142,16 @@ class _Feeder:
 
     def _take(self, *, partial: bool) -> bool:
         with self._changed:
-            full = self._changed.wait_for(lambda: len(self._waiting) >= self.batch, _LINGER_S * partial)
+            full = self._changed.wait_for(lambda: len(self._waiting) >= self.batch, _LINGER_S if partial else 0)
             if full or partial:
-                self._flying.append([self._waiting.popleft() for _ in range(min(self.batch, len(self._waiting)))])
+                self._in_flight.append([self._waiting.popleft() for _ in range(min(self.batch, len(self._waiting)))])
             return full or partial
-
-    def _deliver(self, probabilities: Floats) -> None:
-        rows = list(zip(self._flying[0], probabilities, strict=True))
-        for (call, row, _), values in rows:
-            call.probabilities[row] = values
-        for call, row, _ in self._flying.popleft():
-            if row == len(call.probabilities) - 1:
-                call.done.set_result(None)
 
     def _fail(self, message: str) -> None:
         """End every call under way. The next is tried afresh: a cluster's worker outlives a passing fault."""
         with self._changed:
-            calls = {tile.call for tiles in (*self._flying, self._waiting) for tile in tiles}
-            self._flying.clear()
+            for requests in (*self._in_flight, self._waiting):
+                for _, future in requests:
+                    future.set_exception(BackendError(message))
+            self._in_flight.clear()
             self._waiting.clear()
-        for call in calls:
-            call.done.set_exception(BackendError(message))

@@ -10,13 +10,11 @@ _NO_DEVICE = 100
 
 
 class NoGpuError(BackendError):
-    def __init__(self, cause: str) -> None:
-        super().__init__(cause)
-        self.cause = cause
+    """Its argument is the cause alone."""
 
     def __str__(self) -> str:
         return (
-            f"No GPU can be used: {self.cause}. Install NVIDIA's driver, and check `nvidia-smi` and "
+            f"No GPU can be used: {self.args[0]}. Install NVIDIA's driver, and check `nvidia-smi` and "
             "CUDA_VISIBLE_DEVICES (in Docker, pass --gpus all); or use --backend onnx."
         )
 
@@ -34,3 +32,11 @@ def count_gpus() -> int:
     if not count.value:
         raise NoGpuError("the NVIDIA driver sees no GPU")
     return count.value
+
+
+def why_no_gpu() -> str | None:
+    try:
+        count_gpus()
+    except NoGpuError as error:
+        return str(error.args[0])
+    return None

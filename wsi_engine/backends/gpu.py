@@ -3,12 +3,11 @@
 import logging
 import os
 from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, cast, get_args
 
-from wsi_engine.backends import driver
 from wsi_engine.backends.base import Precision, RefusedError
+from wsi_engine.backends.tensorrt.library import open_libraries
 from wsi_engine.errors import BackendError, ModelError, UsageError, explain, how_to_install
 from wsi_engine.model import CARD_FILE, Model
 
@@ -23,7 +22,6 @@ _PRECISION = "WSI_ENGINE_PRECISION"
 
 def compile_model(model: Model, precision: Precision | None = None, *, rebuild: bool = False) -> "Compiled":
     """The model on TensorRT, built first unless the cache holds it."""
-    driver.count_gpus()
     from wsi_engine.backends.tensorrt.serving import open_engine
 
     return _in_best_precision(lambda each: open_engine(model, each, rebuild=rebuild), precision)
@@ -32,9 +30,6 @@ def compile_model(model: Model, precision: Precision | None = None, *, rebuild: 
 def compile_if_possible(model: Model) -> Path | None:
     """The model's engine for this GPU. None without a GPU or TensorRT; and, with a warning, if it cannot be built."""
     try:
-        driver.count_gpus()
-        from wsi_engine.backends.tensorrt.library import open_libraries
-
         open_libraries()
     except BackendError:
         return None
@@ -63,11 +58,8 @@ def open_torch(model: Model, precision: Precision | None = None, *, on_gpu: bool
             raise BackendError(
                 f"PyTorch or timm is not installed ({explain(error)}). {how_to_install('gpu')}"
             ) from error
-        with ExitStack() as unless_good:
-            backend = BatchedBackend("torch", device, len(model.card.classes), on_gpu=on_gpu)
-            unless_good.callback(backend.close)
-            refuse_if_off(model, precision, Reference(model).difference(backend))
-            unless_good.pop_all()
+        backend = BatchedBackend("torch", device, len(model.card.classes), on_gpu=on_gpu)
+        refuse_if_off(model, precision, Reference(model).check(backend))
         return backend
 
     return _in_best_precision(attempt, precision or (None if on_gpu else "fp32"))

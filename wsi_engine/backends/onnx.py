@@ -8,7 +8,7 @@ from wsi_engine.common.arrays import Floats, Pixels, too_close
 from wsi_engine.errors import ModelError
 from wsi_engine.model import Model
 from wsi_engine.model.folder import GRAPH_FILE, INT8_GRAPH_FILE
-from wsi_engine.model.session import foreign_errors, open_session
+from wsi_engine.model.session import foreign_errors, open_session, run
 
 
 class OnnxBackend:
@@ -22,22 +22,19 @@ class OnnxBackend:
         with foreign_errors(f"{path}: cannot be loaded", "Copy it again; its weights must be in this one file."):
             self._session = open_session(path)
         card = model.card
-        inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
         expected = [
             ("tensor(uint8)", [1, card.tile_height_px, card.tile_width_px, 3]),
             ("tensor(float)", [1, *card.output_shape]),
         ]
-        found = [(each.type, each.shape) for each in (*inputs, *outputs)]
+        found = [(each.type, each.shape) for each in (*self._session.get_inputs(), *self._session.get_outputs())]
         if len(found) != 2 or not all(_fits(*each, *wanted) for each, wanted in zip(found, expected, strict=True)):
             raise ModelError(
                 f"{path}: takes and gives {found}, but its card needs {expected}. "
-                "Mend the card, or make the folder with `wsi-engine models import`."
+                "Correct the card, or make the folder with `wsi-engine models import`."
             )
-        self._input = inputs[0].name
 
     def predict(self, tiles: Sequence[Pixels]) -> Floats:
-        rows = [self._session.run(None, {self._input: np.ascontiguousarray(tile)[None]})[0] for tile in tiles]
-        return np.concatenate(rows)
+        return np.concatenate([run(self._session, np.ascontiguousarray(tile)[None]) for tile in tiles])
 
 
 class Int8Backend:
@@ -47,13 +44,13 @@ class Int8Backend:
     on_gpu = False
 
     def __init__(self, model: Model, margin: float) -> None:
-        self._rough, self._exact = OnnxBackend(model, INT8_GRAPH_FILE), OnnxBackend(model)
+        self._int8, self._fp32 = OnnxBackend(model, INT8_GRAPH_FILE), OnnxBackend(model)
         self._margin = margin
 
     def predict(self, tiles: Sequence[Pixels]) -> Floats:
-        probabilities = self._rough.predict(tiles)
+        probabilities = self._int8.predict(tiles)
         if unsure := np.flatnonzero(too_close(probabilities, self._margin)).tolist():
-            probabilities[unsure] = self._exact.predict([tiles[index] for index in unsure])
+            probabilities[unsure] = self._fp32.predict([tiles[index] for index in unsure])
         return probabilities
 
 

@@ -20,14 +20,19 @@ class Reference:
         self._tiles = drawn_tiles(model.card)
         self._expected = backend.predict(self._tiles)
 
-    def difference(self, backend: BatchedBackend) -> float:
-        """The largest difference in any probability, over a full batch and a lone tile. No number counts as 1."""
-        worst = 0.0
-        for count in (max(backend.batch, len(self._tiles)), 1):
-            order = np.arange(count) % len(self._tiles)
-            found = backend.predict_unchecked([self._tiles[index] for index in order])
-            worst = max(worst, float(np.nan_to_num(np.abs(found - self._expected[order]), nan=1, posinf=1).max()))
-        return worst
+    def check(self, backend: BatchedBackend) -> float:
+        """The largest difference over a full batch and a lone tile. A backend that fails the check is closed."""
+        count = len(self._tiles)
+        batches = [np.arange(size) % count for size in (max(backend.batch, count), 1)]
+        difference = 1.0
+        try:
+            found = [backend.predict_unchecked([self._tiles[index] for index in batch]) for batch in batches]
+            errors = np.abs(np.concatenate(found) - self._expected[np.concatenate(batches)])
+            difference = float(np.nan_to_num(errors, nan=1, posinf=1).max())
+        finally:
+            if difference > TOLERANCE[backend.device.precision]:
+                backend.close()
+        return difference
 
 
 def refuse_if_off(model: Model, precision: Precision, difference: float) -> None:

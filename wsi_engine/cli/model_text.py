@@ -14,9 +14,9 @@ def print_listing(model: Model) -> None:
     _print_rows([(model.reference, _classes(model)), ("", _tiles(model)), ("", model.card.description)])
 
 
-def print_quantized(model: Model, exact_s: float, rough_s: float) -> None:
-    speed = f"{rough_s * 1000:.1f} ms a tile on one core of this CPU, against {exact_s * 1000:.1f} ms in 32 bits"
-    advice = "" if rough_s < 0.9 * exact_s else "No faster here: on such a CPU, keep to a model without 8 bits."
+def print_quantized(model: Model, fp32_s: float, int8_s: float) -> None:
+    speed = f"{int8_s * 1000:.1f} ms a tile on one core of this CPU, against {fp32_s * 1000:.1f} ms in 32 bits"
+    advice = "" if int8_s < 0.9 * fp32_s else "No faster here: on such a CPU, keep to a model without 8 bits."
     _print_rows([("8 bits", _in_8_bits(model)), ("speed", speed), ("", advice), ("folder", str(model.folder))])
 
 
@@ -36,10 +36,8 @@ def _tiles(model: Model) -> str:
 
 def _classes(model: Model) -> str:
     card = model.card
-    return ", ".join(
-        name + (" (carcinoma)" if name in card.carcinoma_classes else " (lesion)" * (name in card.lesion_classes))
-        for name in card.classes
-    )
+    notes = dict.fromkeys(card.lesion_classes, " (lesion)") | dict.fromkeys(card.carcinoma_classes, " (carcinoma)")
+    return ", ".join(name + notes.get(name, "") for name in card.classes)
 
 
 def print_model(model: Model, *more: tuple[str, str]) -> None:

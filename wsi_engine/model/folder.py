@@ -93,7 +93,7 @@ def _load(find: Callable[[str], Path]) -> Model:
         raise ModelError(f"{card_path}: is not UTF-8 text. Save it again as UTF-8.") from error
     except ValidationError as error:
         raise ModelError(
-            f"{card_path}: {explain(error)}. Mend the card, or upgrade wsi-engine if a later release wrote it."
+            f"{card_path}: {explain(error)}. Correct the card, or upgrade wsi-engine if a later release wrote it."
         ) from error
     return Model(card_path.parent, card, digest.hexdigest())
 

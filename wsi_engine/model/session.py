@@ -57,10 +57,9 @@ def fold(graph: bytes) -> bytes:
         return path.read_bytes()
 
 
-def run(session: Any, batch: NDArray[Any], output: str | None = None) -> NDArray[Any]:
-    """Feed a graph's only input, and give the output of this name or the first."""
-    result: NDArray[Any] = session.run([output] if output else None, {session.get_inputs()[0].name: batch})[0]
-    return result
+def run(session: Any, batch: NDArray[Any]) -> NDArray[Any]:
+    """Feed a graph's only input, and give its first output."""
+    return np.asarray(session.run(None, {session.get_inputs()[0].name: batch})[0])
 
 
 @contextmanager

@@ -4,7 +4,6 @@ import ctypes
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from itertools import cycle
 from types import ModuleType
 from typing import Any
@@ -40,16 +39,8 @@ class TensorRtDevice:
             yield execution.launch
 
 
-@dataclass(frozen=True)
-class _Buffer:
-    pinned: Any
-    """An array over page-locked memory, which the GPU copies to and from by itself."""
-    address: int
-    """Of the same on the GPU."""
-
-
 class _Execution:
-    """A context, with memory for batches up to one size. `held` frees it; after a fault that may fail, unheeded."""
+    """A context, with memory for batches up to one size. `held` frees it; errors in freeing are ignored."""
 
     def __init__(self, device: TensorRtDevice, batch: int, held: ExitStack) -> None:
         self._device, self._held = device, held
@@ -68,18 +59,18 @@ class _Execution:
 
     def launch(self, tiles: Sequence[Pixels]) -> Collect:
         cuda, device, count = self._cuda, self._device, len(tiles)
-        pixels, results, uploaded, done = next(self._slots)
-        sent, received = np.stack(tiles, out=pixels.pinned[:count]), results.pinned[:count]
+        (pixels, gpu_pixels), (results, gpu_results), uploaded, done = next(self._slots)
+        sent, received = np.stack(tiles, out=pixels[:count]), results[:count]
         up, down = cuda.cudaMemcpyKind.cudaMemcpyHostToDevice, cuda.cudaMemcpyKind.cudaMemcpyDeviceToHost
-        checked(cuda.cudaMemcpyAsync(pixels.address, sent.ctypes.data, sent.nbytes, up, self._uploads))
+        checked(cuda.cudaMemcpyAsync(gpu_pixels, sent.ctypes.data, sent.nbytes, up, self._uploads))
         checked(cuda.cudaEventRecord(uploaded, self._uploads))
         if count != self._count:
             self._resize(count)
         checked(cuda.cudaStreamWaitEvent(self._work, uploaded, 0))
-        self._require(self._context.set_tensor_address(device.input, pixels.address), "take the input")
-        self._require(self._context.set_tensor_address(device.output, results.address), "take the output")
+        self._require(self._context.set_tensor_address(device.input, gpu_pixels), "take the input")
+        self._require(self._context.set_tensor_address(device.output, gpu_results), "take the output")
         self._require(self._context.execute_async_v3(int(self._work)), "run the engine")
-        checked(cuda.cudaMemcpyAsync(received.ctypes.data, results.address, received.nbytes, down, self._work))
+        checked(cuda.cudaMemcpyAsync(received.ctypes.data, gpu_results, received.nbytes, down, self._work))
         checked(cuda.cudaEventRecord(done, self._work))
 
         def collect() -> Floats:
@@ -118,11 +109,12 @@ class _Execution:
         self._held.callback(cuda.cudaEventDestroy, event)
         return event
 
-    def _buffer(self, shape: tuple[int, ...], kind: type[np.generic]) -> _Buffer:
+    def _buffer(self, shape: tuple[int, ...], kind: type[np.generic]) -> tuple[Any, int]:
+        """An array in pinned memory, which the GPU copies by itself, and the address of its twin on the GPU."""
         size = math.prod(shape) * np.dtype(kind).itemsize
         host = checked(self._cuda.cudaMallocHost(size))
         self._held.callback(self._cuda.cudaFreeHost, host)
         address = checked(self._cuda.cudaMalloc(size))
         self._held.callback(self._cuda.cudaFree, address)
         pinned = np.ctypeslib.as_array((ctypes.c_ubyte * size).from_address(host))
-        return _Buffer(pinned.view(kind).reshape(shape), address)
+        return pinned.view(kind).reshape(shape), address

@@ -1,7 +1,6 @@
 """A model on TensorRT: from the cache, or built, checked and kept."""
 
 import logging
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,25 +39,19 @@ def open_engine(model: Model, precision: Precision, *, rebuild: bool = False) ->
             ) from error
         return BatchedBackend("tensorrt", device, len(model.card.classes))
 
-    def build() -> Compiled:
-        from wsi_engine.backends.tensorrt.builder import build_engine
-
-        reference = Reference(model)
-        _log.info("Compiling %s in %s for %s, once. This can take minutes.", model.card.name, precision.upper(), gpu)
-        plan = build_engine(library, model, precision)
-        with ExitStack() as unless_good:
-            backend = load(plan)
-            unless_good.callback(backend.close)
-            difference = reference.difference(backend)
-            entry.write(plan if difference <= TOLERANCE[precision] else None, difference)
-            refuse_if_off(model, precision, difference)
-            unless_good.pop_all()
-        return Compiled(backend, entry.path, difference)
-
     if rebuild or not (found := entry.read()):
         with entry.locked():
             if rebuild or not (found := entry.read()):
-                return build()
+                from wsi_engine.backends.tensorrt.builder import build_engine
+
+                reference = Reference(model)
+                name = f"{model.card.name} in {precision.upper()}"
+                _log.info("Compiling %s for %s, once. This can take minutes.", name, gpu)
+                backend = load(built := build_engine(library, model, precision))
+                difference = reference.check(backend)
+                entry.write(built if difference <= TOLERANCE[precision] else None, difference)
+                refuse_if_off(model, precision, difference)
+                return Compiled(backend, entry.path, difference)
     plan, difference = found
     refuse_if_off(model, precision, difference)
     assert plan is not None

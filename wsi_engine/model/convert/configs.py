@@ -17,7 +17,7 @@ _NO_OPTION = re.compile(r"^(num_classes|in_chans|zero_init_last)$|drop")
 
 
 class _Step(BaseModel):
-    """An argument that we did not heed would change the pixels, so none is let through."""
+    """Unknown arguments are refused, since ignoring one would change the pixels."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -120,5 +120,5 @@ def read_config(path: Path) -> Facts:
     except (OSError, RecursionError, ValueError) as error:
         raise ModelError(
             f"{path}: cannot be used ({explain(error)[:400]}). "
-            "Mend it, or import the weights file alone and give its facts as flags."
+            "Correct it, or import the weights file alone and give its facts as flags."
         ) from error

@@ -69,7 +69,7 @@ class Facts(Strict):
     licence: str = "not stated"
     training_data: str = "not stated"
 
-    def told(self, flags: Mapping[str, Any]) -> Self:
+    def updated(self, flags: Mapping[str, Any]) -> Self:
         """With these values in place of its own, but for those that are None."""
         given = {name: value for name, value in flags.items() if value is not None}
         if ("mean" in given) != ("std" in given) or ("mean" in given and "scaling" in given):
@@ -94,7 +94,7 @@ class Facts(Strict):
 
 
 def _listing(names: tuple[str, ...]) -> str:
-    return ", ".join(names[:30]) + ", ..." * (len(names) > 30)
+    return ", ".join(names if len(names) <= 30 else (*names[:30], "..."))
 
 
 def _open_questions(facts: Facts, needs_architecture: bool) -> dict[str, str]:
@@ -144,7 +144,7 @@ def complete(facts: Facts, source: str, ask: Ask | None, *, needs_architecture: 
             raise UsageError(f"{source}: does not say all that a run needs. Add these flags. {listing}")
         name, text = next(iter(questions.items()))
         try:
-            answered = facts.told({name: ask(complaint + text)})
+            answered = facts.updated({name: ask(complaint + text)})
             _check_classes(answered)
         except UsageError as error:
             complaint = f"{error} "

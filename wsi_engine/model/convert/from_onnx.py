@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, version_converter
 
 from wsi_engine.errors import ModelError
 from wsi_engine.model.convert.facts import Facts
-from wsi_engine.model.convert.original import Feed, Original
+from wsi_engine.model.convert.original import Original, Preprocessing
 from wsi_engine.model.folder import MAX_GRAPH_BYTES
 from wsi_engine.model.session import foreign_errors, open_session, run
 
@@ -77,15 +77,15 @@ def with_graph_facts(facts: Facts, model: onnx.ModelProto) -> Facts:
     given = Input.of(model)
     raw = given.element == TensorProto.UINT8 and facts.mean is None and facts.scaling is None
     fixed = all(given.size_px) and facts.tile is None and facts.resize is None
-    return facts.told({"tile": given.size_px if fixed else None, "scaling": "0..255" if raw else None})
+    return facts.updated({"tile": given.size_px if fixed else None, "scaling": "0..255" if raw else None})
 
 
-def onnx_original(path: Path, model: onnx.ModelProto, feed: Feed, output: str | None) -> Original:
+def onnx_original(path: Path, model: onnx.ModelProto, preprocessing: Preprocessing, output: str | None) -> Original:
     given = Input.of(model)
-    if any(size not in (0, wanted) for size, wanted in zip(given.size_px, feed.input_px, strict=True)):
+    if any(size not in (0, wanted) for size, wanted in zip(given.size_px, preprocessing.input_px, strict=True)):
         size = "x".join(map(str, given.size_px))
         raise ModelError(f"{path}: takes only {size} px. Give --tile {size}, or --resize {size} to shrink tiles to it.")
-    if given.element == TensorProto.UINT8 and (any(feed.mean) or not np.allclose(feed.std, 1 / 255)):
+    if given.element == TensorProto.UINT8 and (any(preprocessing.mean) or not np.allclose(preprocessing.std, 1 / 255)):
         raise ModelError(f"{path}: takes bytes, which cannot be scaled. Give --scaling 0..255.")
     names = [each.name for each in model.graph.output]
     chosen = output or (names[0] if len(names) == 1 else None)

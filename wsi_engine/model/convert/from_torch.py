@@ -17,7 +17,7 @@ from wsi_engine.errors import ModelError, explain
 from wsi_engine.model.card import Card, NetworkSpec
 from wsi_engine.model.convert.export import export_model
 from wsi_engine.model.convert.facts import Facts
-from wsi_engine.model.convert.original import Feed, Original
+from wsi_engine.model.convert.original import Original, Preprocessing
 from wsi_engine.model.networks import build_network
 from wsi_engine.model.networks.timm_based import TimmArguments
 from wsi_engine.model.session import foreign_errors
@@ -29,22 +29,22 @@ _OTHER_WAYS = (
 )
 
 
-def torchscript_original(path: Path, feed: Feed) -> Original:
+def torchscript_original(path: Path, preprocessing: Preprocessing) -> Original:
     """Runs the program in the file."""
     with (
         foreign_errors(f"{path}: PyTorch cannot load it", "Copy it again, or export the model to ONNX."),
         warnings.catch_warnings(action="ignore"),  # TorchScript is deprecated, but it is what WSInfer's models are
     ):
         module = torch.jit.load(path, map_location="cpu").eval()
-    return _original("the TorchScript program", path, module, feed)
+    return _original("the TorchScript program", path, module, preprocessing)
 
 
 class Checkpoint:
     """Weights in the timm architecture that they were trained in."""
 
-    def __init__(self, path: Path, facts: Facts, feed: Feed) -> None:
-        self._feed = feed
-        self._arguments = _arguments(path, facts, feed)
+    def __init__(self, path: Path, facts: Facts, preprocessing: Preprocessing) -> None:
+        self._preprocessing = preprocessing
+        self._arguments = _arguments(path, facts, preprocessing)
         name = self._arguments.architecture
         weights = _read_weights(path)
         with foreign_errors(f"{path}: does not fit timm's {name}", _OTHER_WAYS):
@@ -52,11 +52,11 @@ class Checkpoint:
             options: dict[Any, Any] = self._arguments.options
             self._module = timm.create_model(name, num_classes=self._outputs, **options).eval()
             self._module.load_state_dict(weights)
-        self.original = _original(f"timm's {name} with these weights", path, self._module, feed)
+        self.original = _original(f"timm's {name} with these weights", path, self._module, preprocessing)
 
     def export(self, card: Card, order: list[int], folder: Path) -> bool:
         """Write a folder that PyTorch can serve too, if our `timm` network can stand for the model."""
-        if self._feed.bgr or self._feed.tile_px != self._feed.input_px:
+        if self._preprocessing.bgr or self._preprocessing.tile_px != self._preprocessing.input_px:
             return False
         arguments = self._arguments.model_dump(mode="json")
         arguments.update(classes=self._outputs, order=order)
@@ -69,14 +69,14 @@ class Checkpoint:
         return True
 
 
-def _arguments(path: Path, facts: Facts, feed: Feed) -> TimmArguments:
+def _arguments(path: Path, facts: Facts, preprocessing: Preprocessing) -> TimmArguments:
     """A config's words reach timm only through the card's closed lists, so they cannot make it fetch anything."""
     name = (facts.architecture or "").partition(".")[0].lower()
-    given = {"classes": 2, "architecture": name, "mean": feed.mean, "std": feed.std}
+    given = {"classes": 2, "architecture": name, "mean": preprocessing.mean, "std": preprocessing.std}
     try:
         TimmArguments.model_validate(given)
         defaults = timm.get_pretrained_cfg(name)
-        size = {"img_size": feed.input_px[::-1]} if defaults and defaults.fixed_input_size else {}
+        size = {"img_size": preprocessing.input_px[::-1]} if defaults and defaults.fixed_input_size else {}
         return TimmArguments.model_validate(given | {"options": size | facts.architecture_options})
     except ValidationError as error:
         raise ModelError(f"{path}: {explain(error)[:400]}. {_OTHER_WAYS}") from error
@@ -104,7 +104,7 @@ def _find_classifier(weights: Mapping[str, Any], architecture: str) -> tuple[Map
     return {name.removeprefix(prefix): value for name, value in weights.items()}, len(weights[prefix + key])
 
 
-def _original(name: str, path: Path, module: torch.nn.Module, feed: Feed) -> Original:
+def _original(name: str, path: Path, module: torch.nn.Module, preprocessing: Preprocessing) -> Original:
     def score(pixels: NDArray[np.float64]) -> NDArray[Any]:
         with torch.no_grad():
             return np.asarray(module(torch.from_numpy(np.ascontiguousarray(pixels[None], np.float32))).numpy())
@@ -117,7 +117,7 @@ def _original(name: str, path: Path, module: torch.nn.Module, feed: Feed) -> Ori
         ):
             torch.onnx.export(
                 module,
-                (torch.zeros(2, 3, *feed.input_px[::-1]),),
+                (torch.zeros(2, 3, *preprocessing.input_px[::-1]),),
                 file,  # type: ignore[arg-type]
                 input_names=["input"],
                 dynamic_axes={"input": {0: "batch"}},

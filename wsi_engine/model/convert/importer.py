@@ -14,7 +14,7 @@ from wsi_engine.errors import ModelError, needs_extra
 from wsi_engine.model.card import Card
 from wsi_engine.model.convert.facts import Ask, Facts, complete
 from wsi_engine.model.convert.from_onnx import onnx_original, read_graph, with_graph_facts
-from wsi_engine.model.convert.original import Feed, Original, Scores, probabilities
+from wsi_engine.model.convert.original import Original, Preprocessing, Scores, probabilities
 from wsi_engine.model.convert.sources import Source, find_source
 from wsi_engine.model.convert.wrapping import write_wrapped
 from wsi_engine.model.drawn import drawn_tiles
@@ -43,25 +43,25 @@ def import_model(
     ask: Ask | None = None,
 ) -> Imported:
     """Make a new model folder. `flags` are fields of `Facts`, as values or as typed, and override its files."""
-    Facts().told(flags)  # a wrong flag is told before anything is fetched
+    Facts().updated(flags)  # a wrong flag is told before anything is fetched
     with new_folder(folder) as trial:
         source = find_source(given, config, trust_torchscript)
-        facts = source.stated.told(flags)
-        graph = read_graph(source.path) if source.kind == "onnx" else None
+        facts = source.stated.updated(flags)
+        graph = read_graph(source.path) if source.format == "onnx" else None
         facts = facts if graph is None else with_graph_facts(facts, graph)
-        facts = complete(facts, str(given), ask, needs_architecture=source.kind == "checkpoint")
-        feed, checkpoint = Feed.of(facts), None
+        facts = complete(facts, str(given), ask, needs_architecture=source.format == "checkpoint")
+        preprocessing, checkpoint = Preprocessing.of(facts), None
         if graph is not None:
-            original = onnx_original(source.path, graph, feed, facts.graph_output)
+            original = onnx_original(source.path, graph, preprocessing, facts.graph_output)
         else:
             with needs_extra("gpu", f"{source.path}: importing a PyTorch model"):
                 from wsi_engine.model.convert.from_torch import Checkpoint, torchscript_original
-            checkpoint = Checkpoint(source.path, facts, feed) if source.kind == "checkpoint" else None
-            original = checkpoint.original if checkpoint else torchscript_original(source.path, feed)
+            checkpoint = Checkpoint(source.path, facts, preprocessing) if source.format == "checkpoint" else None
+            original = checkpoint.original if checkpoint else torchscript_original(source.path, preprocessing)
 
-        card = _card(source, facts, feed, folder)
+        card = _card(source, facts, preprocessing, folder)
         tiles = np.stack(drawn_tiles(card)[::2])
-        scores = _score(source.path, original, feed, tiles, facts)
+        scores = _score(source.path, original, preprocessing, tiles, facts)
         kind = _kind_of_scores(source.path, scores, facts.scores or original.scores)
         order = [facts.all_classes().index(name) for name in card.classes]
         expected = probabilities(scores, kind)[:, order]
@@ -69,7 +69,9 @@ def import_model(
         if checkpoint and kind == "logits" and checkpoint.export(card, order, trial):
             difference = check(any_batch=True)
         else:
-            write = partial(write_wrapped, trial / GRAPH_FILE, original.graph(), feed, kind, scores.shape[1], order)
+            write = partial(
+                write_wrapped, trial / GRAPH_FILE, original.graph(), preprocessing, kind, scores.shape[1], order
+            )
             try:
                 write(any_batch=True)
                 difference = check(any_batch=True)
@@ -80,17 +82,19 @@ def import_model(
     return Imported(load_model(folder), original.name, difference)
 
 
-def _score(path: Path, original: Original, feed: Feed, tiles: Pixels, facts: Facts) -> NDArray[np.float64]:
-    size = "x".join(map(str, feed.input_px))
+def _score(
+    path: Path, original: Original, preprocessing: Preprocessing, tiles: Pixels, facts: Facts
+) -> NDArray[np.float64]:
+    size = "x".join(map(str, preprocessing.input_px))
     with foreign_errors(f"{path}: fails on a tile of {size} px", "Check --tile and --resize."):
-        rows = [original.score(feed.apply(tile)).astype(np.float64) for tile in tiles]
+        rows = [original.score(preprocessing.apply(tile)).astype(np.float64) for tile in tiles]
     if rows[0].squeeze().ndim > 1:
         raise ModelError(
             f"{path}: gives {rows[0].shape} values a tile, as a segmenter does. Import a model with one score a class."
         )
     scores, names = np.stack(rows).reshape(len(tiles), -1), len(facts.classes or ())
     if scores.shape[1] != names and (scores.shape[1], names) != (1, 2):
-        raise ModelError(f"{path}: has {scores.shape[1]} output(s) for {names} class name(s). Mend --classes.")
+        raise ModelError(f"{path}: has {scores.shape[1]} output(s) for {names} class name(s). Correct --classes.")
     if not np.isfinite(scores).all():
         raise ModelError(f"{path}: gives values that are not finite. Check its weights, and --scaling.")
     return scores
@@ -110,14 +114,14 @@ def _kind_of_scores(path: Path, scores: NDArray[np.float64], stated: Scores | No
     return stated or ("probabilities" if bounded else "logits")
 
 
-def _card(source: Source, facts: Facts, feed: Feed, folder: Path) -> Card:
+def _card(source: Source, facts: Facts, preprocessing: Preprocessing, folder: Path) -> Card:
     lesions = facts.chosen("lesions")
     assert facts.mpp
     return Card(
         name=facts.name or folder.resolve().name,
         description=f"Imported from {source.name}.",
-        tile_width_px=feed.tile_px[0],
-        tile_height_px=feed.tile_px[1],
+        tile_width_px=preprocessing.tile_px[0],
+        tile_height_px=preprocessing.tile_px[1],
         mpp=facts.mpp,
         classes=(*(name for name in facts.all_classes() if name not in lesions), *lesions),
         lesion_classes=lesions,

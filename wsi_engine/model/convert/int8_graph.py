@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections.abc import Iterable
 from pathlib import Path
 
 import onnx
@@ -22,7 +21,7 @@ _LEAST_FIRST_DEPTH = 64
 
 
 class _Tiles(CalibrationDataReader):  # type: ignore[misc]
-    def __init__(self, name: str, tiles: Iterable[Pixels]) -> None:
+    def __init__(self, name: str, tiles: list[Pixels]) -> None:
         self._feeds = ({name: tile[None]} for tile in tiles)
 
     def get_next(self) -> dict[str, Pixels] | None:
@@ -32,7 +31,12 @@ class _Tiles(CalibrationDataReader):  # type: ignore[misc]
 def write_int8_graph(source: Path, tiles: list[Pixels], target: Path) -> None:
     """Signed weights are the fast kind with VNNI. Serve them with `open_session`, which keeps them right without."""
     with foreign_errors(f"{source}: cannot be put into 8 bits", KEEP):
-        graph = _folded(source)
+        graph = onnx.load_model_from_string(source.read_bytes())
+        if opset(graph) < _OPSET:
+            graph = version_converter.convert_version(graph, _OPSET)
+        graph = onnx.load_model_from_string(fold(graph.SerializeToString()))
+        for index, node in enumerate(graph.graph.node):
+            node.name = f"{node.op_type}{index}"
         if not (nodes := _convolutional_part(graph.graph)):
             raise ValueError("it has no convolution")
         quiet = logging.Filter("no such logger")  # the quantizer's advice goes to the root logger
@@ -50,16 +54,6 @@ def write_int8_graph(source: Path, tiles: list[Pixels], target: Path) -> None:
             )
         finally:
             logging.root.removeFilter(quiet)
-
-
-def _folded(source: Path) -> onnx.ModelProto:
-    """With batch norms and constants folded into the weights, and a name for each node."""
-    graph = onnx.load_model_from_string(source.read_bytes())
-    graph = version_converter.convert_version(graph, _OPSET) if opset(graph) < _OPSET else graph
-    graph = onnx.load_model_from_string(fold(graph.SerializeToString()))
-    for index, node in enumerate(graph.graph.node):
-        node.name = f"{node.op_type}{index}"
-    return graph
 
 
 def _convolutional_part(graph: onnx.GraphProto) -> list[str]:

@@ -16,7 +16,7 @@ Scores = Literal["logits", "probabilities"]
 
 
 @dataclass(frozen=True)
-class Feed:
+class Preprocessing:
     """How a tile becomes a network's input. Sizes are width and height."""
 
     tile_px: tuple[int, int]
@@ -27,7 +27,7 @@ class Feed:
     bgr: bool
 
     @classmethod
-    def of(cls, facts: Facts) -> "Feed":
+    def of(cls, facts: Facts) -> "Preprocessing":
         mean, std = SCALINGS[facts.scaling] if facts.scaling else (facts.mean, facts.std)
         assert facts.tile and mean and std
         return cls(facts.tile, facts.resize or facts.tile, mean, std, facts.bgr)
@@ -44,7 +44,7 @@ class Original:
     name: str
     """What the check was against, in words."""
     score: Callable[[NDArray[np.float64]], NDArray[Any]]
-    """The network's own output, as a batch of one, for one result of `Feed.apply`."""
+    """The network's own output, as a batch of one, for one result of `Preprocessing.apply`."""
     graph: Callable[[], onnx.ModelProto]
     """The network alone, with one input and one output."""
     scores: Scores | None = None

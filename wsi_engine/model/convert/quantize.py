@@ -35,13 +35,13 @@ def quantize(model: Model, calibration: list[Pixels], held_out: Iterable[Pixels]
     write_int8_graph(model.graph_path, calibration, folder / INT8_GRAPH_FILE)
     with foreign_errors(f"{model.reference}: does not run in 8 bits", KEEP):
         sessions = [open_session(folder / file) for file in (GRAPH_FILE, INT8_GRAPH_FILE)]
-    (exact, rough), _ = _score(sessions, calibration)
+    (fp32, int8), _ = _score(sessions, calibration)
     # An error can swap two classes that are twice as far apart.
-    margin = min(_MAX_MARGIN, 2 * float(np.abs(exact - rough).max()))
-    (exact, rough), (exact_s, rough_s) = _score(sessions, held_out)
-    check = _check(model, exact, rough, margin)
+    margin = min(_MAX_MARGIN, 2 * float(np.abs(fp32 - int8).max()))
+    (fp32, int8), (fp32_s, int8_s) = _score(sessions, held_out)
+    check = _check(model, fp32, int8, margin)
     write_card(folder, model.card.model_copy(update={"int8": check}))
-    return exact_s, rough_s + check.rescored * exact_s
+    return fp32_s, int8_s + check.rescored * fp32_s
 
 
 def _score(sessions: list[Any], tiles: Iterable[Pixels]) -> tuple[Floats, list[float]]:
@@ -56,9 +56,9 @@ def _score(sessions: list[Any], tiles: Iterable[Pixels]) -> tuple[Floats, list[f
     return probabilities, np.median(np.reshape(seconds, (-1, len(sessions))), axis=0).tolist()
 
 
-def _check(model: Model, exact: Floats, rough: Floats, margin: float) -> Int8Check:
-    classes, unsure = top_class(exact), too_close(rough, margin)
-    counts, served = np.bincount(classes), np.where(unsure[:, None], exact, rough)
+def _check(model: Model, fp32: Floats, int8: Floats, margin: float) -> Int8Check:
+    classes, unsure = top_class(fp32), too_close(int8, margin)
+    counts, served = np.bincount(classes), np.where(unsure[:, None], fp32, int8)
     if len(classes) - counts.max() < _MIN_RARER_TILES:
         raise UsageError(
             f"{model.reference}: calls {counts.max()} of {len(classes)} tiles {model.card.classes[counts.argmax()]}, "
@@ -80,5 +80,5 @@ def _check(model: Model, exact: Floats, rough: Floats, margin: float) -> Int8Che
         tiles=len(classes),
         rescored=rescored,
         agreement=agreement,
-        largest_difference=float(np.abs(exact - served).max()),
+        largest_difference=float(np.abs(fp32 - served).max()),
     )

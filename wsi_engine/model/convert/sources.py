@@ -1,7 +1,7 @@
 """Finding a model's weights and its config, in a file, in a folder or on the hub."""
 
 import zipfile
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -22,50 +22,39 @@ class Source:
     name: str
     """For the card, which is shared: it holds no path of this machine."""
     path: Path
-    kind: Literal["onnx", "checkpoint", "torchscript"]
+    format: Literal["onnx", "checkpoint", "torchscript"]
     stated: Facts
 
 
 def find_source(given: str | Path, config: Path | None, trust_torchscript: bool) -> Source:
     local = Path(given).expanduser()
+    # TorchScript comes first where it is trusted, since that is what WSInfer runs.
+    files = (_TORCHSCRIPT_FILE, *_DATA_FILES) if trust_torchscript else (*_DATA_FILES, _TORCHSCRIPT_FILE)
     if repository := hub_repository(given):
-        stated = read_config(config or _need(given, repository.fetch, (CONFIG_FILE,)))
-        path = _weights(given, repository.fetch, trust_torchscript)
-        name = repository.pinned_name
-    elif local.is_dir():
-        if (local / CARD_FILE).exists():
-            raise ModelError(f"{given}: is a model folder already. Use it with --model.")
-
-        def find(file: str) -> Path | None:
-            return local / file if (local / file).is_file() else None
-
-        config = config or find(CONFIG_FILE)
-        stated = read_config(config) if config else Facts()
-        path, name = _weights(given, find, trust_torchscript), local.resolve().name
-    elif local.is_file():
-        stated = read_config(config) if config else Facts()
-        path, name = local, local.name
-    else:
+        stated = read_config(config or _first(given, map(repository.fetch, [CONFIG_FILE]), CONFIG_FILE))
+        path = _first(given, map(repository.fetch, files), *files)
+        return Source(repository.pinned_name, path, _format(path, trust_torchscript), stated)
+    if not local.exists():
         raise ModelError(f"{given}: no such file or folder. For a model on the hub, write hf://OWNER/NAME.")
-    return Source(name, path, _kind(path, trust_torchscript), stated)
+    if (local / CARD_FILE).exists():
+        raise ModelError(f"{given}: is a model folder already. Use it with --model.")
+    if config is None and (local / CONFIG_FILE).is_file():
+        config = local / CONFIG_FILE
+    stated = read_config(config) if config else Facts()
+    path = local if local.is_file() else _first(given, filter(Path.is_file, map(local.joinpath, files)), *files)
+    name = local.name if local.is_file() else local.resolve().name
+    return Source(name, path, _format(path, trust_torchscript), stated)
 
 
-def _need(given: str | Path, find: Callable[[str], Path | None], files: tuple[str, ...]) -> Path:
-    for file in files:
-        if path := find(file):
-            return path
+def _first(given: str | Path, found: Iterable[Path | None], *files: str) -> Path:
+    if path := next(filter(None, found), None):
+        return path
     raise ModelError(
         f"{given}: holds no {' or '.join(files)}. Give the weights file itself, with --config if it has a config."
     )
 
 
-def _weights(given: str | Path, find: Callable[[str], Path | None], trust_torchscript: bool) -> Path:
-    """The program where it is trusted, since that is what WSInfer runs; else files that hold only data."""
-    files = (_TORCHSCRIPT_FILE, *_DATA_FILES) if trust_torchscript else (*_DATA_FILES, _TORCHSCRIPT_FILE)
-    return _need(given, find, files)
-
-
-def _kind(path: Path, trust_torchscript: bool) -> Literal["onnx", "checkpoint", "torchscript"]:
+def _format(path: Path, trust_torchscript: bool) -> Literal["onnx", "checkpoint", "torchscript"]:
     if path.suffix.lower() == ".onnx":
         return "onnx"
     if _is_torchscript(path):

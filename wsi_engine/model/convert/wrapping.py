@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from onnx import TensorProto, compose, helper, numpy_helper
 
 from wsi_engine.model.convert.from_onnx import Input
-from wsi_engine.model.convert.original import Feed, Scores
+from wsi_engine.model.convert.original import Preprocessing, Scores
 
 _WEIGHT_BITS = 22
 """Of Pillow's resampling weights."""
@@ -42,7 +42,7 @@ class _Chain:
 def write_wrapped(
     path: Path,
     original: onnx.ModelProto,
-    feed: Feed,
+    preprocessing: Preprocessing,
     scores: Scores,
     outputs: int,
     order: list[int],
@@ -54,32 +54,34 @@ def write_wrapped(
     graph, given = model.graph, Input.of(model)
     if any_batch and given.batch:
         _free_batch(graph, given.batch)
-    before = _feeding(graph, feed, given)
-    after = _concluding(graph, scores, outputs, order)
+    before = _preprocess(graph, preprocessing, given)
+    after = _postprocess(graph, scores, outputs, order)
     nodes = [*before, *graph.node, *after]
     del graph.node[:], graph.input[:], graph.output[:], graph.value_info[:]
     graph.node.extend(nodes)
     batch = "batch" if any_batch else 1
-    graph.input.append(helper.make_tensor_value_info("tiles", TensorProto.UINT8, [batch, *feed.tile_px[::-1], 3]))
+    graph.input.append(
+        helper.make_tensor_value_info("tiles", TensorProto.UINT8, [batch, *preprocessing.tile_px[::-1], 3])
+    )
     graph.output.append(helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, [batch, len(order)]))
     path.write_bytes(model.SerializeToString())
 
 
-def _feeding(graph: onnx.GraphProto, feed: Feed, given: Input) -> list[onnx.NodeProto]:
-    chain = _Chain(graph, "feed", "tiles")
+def _preprocess(graph: onnx.GraphProto, preprocessing: Preprocessing, given: Input) -> list[onnx.NodeProto]:
+    chain = _Chain(graph, "preprocessing", "tiles")
     chain.then("Cast", attributes={"to": TensorProto.FLOAT})  # first, since TensorRT takes uint8 only into a cast
-    if feed.input_px == feed.tile_px:
+    if preprocessing.input_px == preprocessing.tile_px:
         chain.then("Transpose", attributes={"perm": [0, 3, 1, 2]})
     else:  # across and then down, as Pillow goes
-        (width, height), (new_width, new_height) = feed.tile_px, feed.input_px
+        (width, height), (new_width, new_height) = preprocessing.tile_px, preprocessing.input_px
         chain.then("Transpose", attributes={"perm": [0, 3, 2, 1]})
         _resize_rows(chain, width, new_width, height)
         chain.then("Transpose", attributes={"perm": [0, 1, 3, 2]})
         _resize_rows(chain, height, new_height, new_width)
-    if feed.bgr:
+    if preprocessing.bgr:
         chain.then("Gather", chain.constant([2, 1, 0], np.int64), attributes={"axis": 1})
     if given.element != TensorProto.UINT8:
-        mean, std = (np.reshape(values, (3, 1, 1)) for values in (feed.mean, feed.std))
+        mean, std = (np.reshape(values, (3, 1, 1)) for values in (preprocessing.mean, preprocessing.std))
         chain.then("Mul", chain.constant(1 / (255 * std)))
         chain.then("Sub", chain.constant(mean / std))
     if not given.channels_first:
@@ -118,8 +120,8 @@ def _resize_rows(chain: _Chain, rows: int, new_rows: int, columns: int) -> None:
     chain.then("Reshape", chain.constant([-1, 3, new_rows, columns], np.int64))
 
 
-def _concluding(graph: onnx.GraphProto, scores: Scores, outputs: int, order: list[int]) -> list[onnx.NodeProto]:
-    chain = _Chain(graph, "conclude", graph.output[0].name)
+def _postprocess(graph: onnx.GraphProto, scores: Scores, outputs: int, order: list[int]) -> list[onnx.NodeProto]:
+    chain = _Chain(graph, "postprocessing", graph.output[0].name)
     chain.then("Cast", attributes={"to": TensorProto.FLOAT})
     chain.then("Reshape", chain.constant([-1, outputs], np.int64))
     if outputs > 1 and scores == "logits":
