@@ -63,7 +63,7 @@ def measure(slide: str, model: str, workers: int | None, latency_s: float, round
         ThreadPoolExecutor(options.threads) as pool,
     ):
         device = FixedLatency(engine.card, batch_for(engine.card), latency_s)
-        stand_in = Choice(BatchedBackend("stand-in", device, len(engine.card.classes)), "no GPU")
+        stand_in = Choice(BatchedBackend("stand-in", device, engine.card.output_shape), "no GPU")
         plan = stages.plan()
         job, blocks = stages.job(plan), [plan.block(index) for index in range(len(plan.members))]
 

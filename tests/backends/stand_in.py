@@ -12,6 +12,7 @@ from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 
 import numpy as np
+import onnx
 import pytest
 
 from tests.backends.rounding import rounding_session
@@ -139,9 +140,9 @@ class OnnxParser(rtx.OnnxParser):
     def __del__(self):
         """The inherited one is deprecated, and only a subclass would call it."""
 
-    def parse(self, model):
-        Gpu.current.graph = model
-        return super().parse(model)
+    def parse(self, model, path):
+        Gpu.current.graph = onnx.load(path).SerializeToString()
+        return super().parse(model, path)
 
 
 class Builder(rtx.Builder):
@@ -207,7 +208,7 @@ class IExecutionContext:
 
     def get_tensor_shape(self, name):
         assert name == self._engine._output.name
-        return lean.Dims([self._shape[0], self._engine._output.shape[1]])
+        return lean.Dims([self._shape[0], *self._engine._output.shape[1:]])
 
     def update_device_memory_size_for_shapes(self):
         return self._shape[0] * SCRATCH_A_TILE

@@ -53,7 +53,7 @@ def ask(backend, numbers):
 
 def test_a_busy_device_gets_full_batches_from_many_blocks_two_at_a_time():
     device = Echo()
-    backend = BatchedBackend("echo", device, 1)
+    backend = BatchedBackend("echo", device, (1,))
     blocks = [range(start, start + 5) for start in range(0, 50, 5)]
     device.go.clear()
     with ThreadPoolExecutor(10) as pool:
@@ -68,7 +68,7 @@ def test_a_busy_device_gets_full_batches_from_many_blocks_two_at_a_time():
 
 
 def test_a_lone_tile_or_none_does_not_wait_for_others():
-    backend = BatchedBackend("echo", Echo(), 1)
+    backend = BatchedBackend("echo", Echo(), (1,))
     assert (ask(backend, [3]), ask(backend, [])) == ([3], [])
 
 
@@ -78,7 +78,7 @@ def test_running_out_of_memory_halves_the_batch_and_loses_no_tile(when, caplog):
         if step == when and count > 2:
             raise GpuMemoryError
 
-    backend = BatchedBackend("echo", Echo(fault), 1)
+    backend = BatchedBackend("echo", Echo(fault), (1,))
     assert ask(backend, range(21)) == list(range(21))
     assert backend.batch == 2 and "batches of 2" in caplog.text
 
@@ -92,7 +92,7 @@ def test_a_fault_reaches_every_caller_and_the_next_call_is_tried_afresh(error, w
             raise error
 
     device = Echo(fault)
-    backend = BatchedBackend("echo", device, 1)
+    backend = BatchedBackend("echo", device, (1,))
     with ThreadPoolExecutor(4) as pool:
         for answer in [pool.submit(ask, backend, range(11)) for _ in range(4)]:
             with pytest.raises(BackendError, match=words):
@@ -103,12 +103,12 @@ def test_a_fault_reaches_every_caller_and_the_next_call_is_tried_afresh(error, w
 
 def test_an_overflow_in_half_precision_is_never_passed_on():
     with pytest.raises(BackendError, match="WSI_ENGINE_PRECISION=fp32"):
-        ask(BatchedBackend("echo", Echo(), 1), [1, np.nan])
+        ask(BatchedBackend("echo", Echo(), (1,)), [1, np.nan])
 
 
 def test_a_backend_that_is_dropped_frees_its_thread_and_memory():
     device = Echo()
-    backend = BatchedBackend("echo", device, 1)
+    backend = BatchedBackend("echo", device, (1,))
     ask(backend, [1])
     thread = backend._feeder._thread
     assert device.held

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from tests.support.colour_model import write_colour_model
 from tests.support.processes import wsi_engine
 from wsi_engine.backends import compile_if_possible, driver, open_backend
 from wsi_engine.backends import torch as torch_device
@@ -58,6 +59,12 @@ def test_the_driver_is_asked_for_its_gpus(status, count, words, monkeypatch):
             driver.count_gpus()
     else:
         assert driver.count_gpus() == count
+
+
+def test_all_the_models_of_a_run_stay_loaded(tmp_path):
+    models = [load_model(write_colour_model(tmp_path / str(index))) for index in range(16)]
+    first, again = ([choose(model, "onnx").backend for model in models] for _ in range(2))
+    assert first == again
 
 
 def test_auto_takes_tensorrt_first(gpu, models):

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -10,7 +12,7 @@ from wsi_engine.model.session import fold, open_session, run
 
 
 def convert(graph):
-    half = to_half(graph)
+    half = to_half(graph, Path())
     onnx.checker.check_model(half, full_check=True)
     kinds = [(node.op_type, node.output[0].endswith(":half")) for node in half.graph.node if node.op_type != "Cast"]
     return half, {kind for kind, is_half in kinds if is_half}, {kind for kind, is_half in kinds if not is_half}
@@ -22,18 +24,18 @@ def parse(body, weight=1.0):
     return foreign.parse(signature, body, 17, w=np.eye(3, dtype=np.float32) * weight).SerializeToString()
 
 
-def test_feature_maps_are_halved_and_statistics_and_the_machine_are_not(models):
-    half, halved, kept = convert(fold(models("svm").graph_path.read_bytes()))
+def test_feature_maps_are_halved_and_statistics_and_the_machine_are_not(models, tmp_path):
+    half, halved, kept = convert(fold(models("svm").graph_path.read_bytes(), tmp_path))
     assert {"Conv", "MaxPool", "Relu"} <= halved
     assert {"ReduceMean", "Gemm", "Exp", "Log", "Softmax"} <= kept - halved
     types = [each.type.tensor_type.elem_type for each in (*half.graph.input, *half.graph.output)]
     assert types == [onnx.TensorProto.UINT8, onnx.TensorProto.FLOAT]
 
 
-def test_batch_norms_are_merged_before_the_weights_are_rounded(models):
+def test_batch_norms_are_merged_before_the_weights_are_rounded(models, tmp_path):
     stored = models("small").graph_path.read_bytes()
     assert b"BatchNormalization" in stored
-    half, halved, kept = convert(fold(stored))
+    half, halved, kept = convert(fold(stored, tmp_path))
     assert "BatchNormalization" not in halved | kept and "Conv" not in kept
     assert sum(node.op_type == "Cast" for node in half.graph.node) <= 5
 
@@ -41,7 +43,7 @@ def test_batch_norms_are_merged_before_the_weights_are_rounded(models):
 def test_an_imported_model_resizes_its_tiles_as_exactly_as_in_fp32(tmp_path):
     flags = foreign.ANSWERS | {"tile": 25, "resize": foreign.SIDE}
     model = import_model(foreign.write_onnx(tmp_path / "a.onnx"), tmp_path / "model", flags).model
-    half, _, _ = convert(fold(model.graph_path.read_bytes()))
+    half, _, _ = convert(fold(model.graph_path.read_bytes(), tmp_path))
     tiles = foreign.tiles(25, 25)
     expected = run(open_session(model.graph_path), tiles)
     assert np.abs(run(rounding_session(half.SerializeToString()), tiles) - expected).max() < 1e-5

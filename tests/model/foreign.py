@@ -1,10 +1,11 @@
-"""Small classifiers as other tools write them, and their arithmetic in NumPy."""
+"""Small networks as other tools write them, and their arithmetic in NumPy."""
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
 from wsi_engine.backends.onnx import OnnxBackend
+from wsi_engine.model.convert.importer import import_model
 
 SIDE = 16
 ANSWERS = {"classes": "tumour,fat,stroma", "lesions": "tumour", "carcinoma": "tumour", "mpp": 1, "scaling": "0..1"}
@@ -50,3 +51,35 @@ def softmax(logits):
 def served(model, pixels, classes):
     """The probabilities of a run, with the classes in this order."""
     return OnnxBackend(model).predict(list(pixels))[:, [model.card.classes.index(name) for name in classes]]
+
+
+def colour_weights(classes=3):
+    return np.random.default_rng(2).normal(0, 4, (3, classes)).astype(np.float32)
+
+
+def write_segmenter(path, side=64, classes=3, stride=1, crop=0, last=False, ending="", opset=13, gain=None, batch="n"):
+    """A pixel's logits are a product of its colour, averaged over `stride` px. `crop` px are lost on each side."""
+    kernel = np.zeros((classes, 3, 2 * crop + stride, 2 * crop + stride), np.float32)
+    gain = colour_weights(classes) if gain is None else gain
+    kernel[:, :, crop : crop + stride, crop : crop + stride] = gain.T[:, :, None, None] / stride**2
+    width, height = side if isinstance(side, tuple) else (side, side)
+    steps = [f"Conv<strides = [{stride}, {stride}]>(%, kernel)"]
+    if last:
+        steps = ["Transpose<perm = [0, 3, 1, 2]>(%)", *steps, "Transpose<perm = [0, 2, 3, 1]>(%)"]
+    if ending:
+        steps.append(f"{ending}(%)")
+    body = " ".join(f"y{index + 1} = {step.replace('%', f'y{index}')}" for index, step in enumerate(steps))
+    shape = f"{height}, {width}, 3" if last else f"3, {height}, {width}"
+    result = "int64" if "ArgMax" in ending else "float"
+    signature = f"(float[{batch}, {shape}] y0) => ({result}[{batch}, a, b, c] y{len(steps)})"
+    onnx.save(parse(signature, body, opset, kernel=kernel), path)
+    return path
+
+
+def import_kind(kind, folder):
+    """A small model of this kind of output, imported into `folder`."""
+    source, flags = folder.with_suffix(".onnx"), {"output": kind, "mpp": 1, "scaling": "0..1"}
+    if kind == "map":
+        return import_model(write_segmenter(source, crop=5), folder, ANSWERS | flags).model
+    names = {"values": "a,b,c"} if kind == "values" else {}
+    return import_model(write_onnx(source, gain=1000), folder, flags | names).model

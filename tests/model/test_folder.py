@@ -1,9 +1,7 @@
 import shutil
 
-import onnx
 import pytest
 
-from wsi_engine.backends.onnx import OnnxBackend
 from wsi_engine.errors import ModelError, UsageError
 from wsi_engine.model import CARD_FILE, GRAPH_FILE, bundled_names, load_model
 from wsi_engine.model.folder import new_folder
@@ -76,9 +74,3 @@ def test_unfinished_work_is_named_since_its_folder_looks_empty(tmp_path):
         with pytest.raises(UsageError, match=f"{trial.name}: .* killed. Delete it"), new_folder(tmp_path):
             pytest.fail("began the work")
         assert trial.is_dir()
-
-
-def test_weights_that_the_hash_does_not_cover_are_not_served(folder):
-    onnx.save(onnx.load(folder / GRAPH_FILE), folder / GRAPH_FILE, save_as_external_data=True, size_threshold=0)
-    with pytest.raises(ModelError, match="in this one file"):
-        OnnxBackend(load_model(folder))

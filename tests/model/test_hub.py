@@ -8,10 +8,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.model.foreign import write_onnx
+from tests.model.foreign import ANSWERS, write_onnx
 from tests.support.processes import wsi_engine
 from wsi_engine.errors import ModelError
-from wsi_engine.model import load_model
+from wsi_engine.model import load_model, weights
+from wsi_engine.model.convert.importer import import_model
 from wsi_engine.model.hub import hub_repository
 
 
@@ -84,10 +85,19 @@ def test_a_model_is_fetched_once_and_changes_only_when_asked(hub, colour_model, 
     assert json.loads(hub.call("models", "lab/colours@main", "--json").stdout)["model"].endswith(second)
 
 
+def test_weights_beside_the_graph_are_fetched_and_served(hub, slide, tmp_path, monkeypatch):
+    monkeypatch.setattr(weights, "MAX_GRAPH_BYTES", 2000)
+    model = import_model(write_onnx(tmp_path / "a.onnx"), tmp_path / "large", ANSWERS | {"mpp": 8}).model
+    hub.push("lab/large", model.folder)
+    summary = json.loads(hub.call("run", slide, "--model", "lab/large", "--json").stdout)
+    assert (summary["status"], summary["model"]["sha256"]) == ("ok", model.sha256)
+    assert any(path.endswith(model.weights_path.name) for path in hub.requests)
+
+
 def test_import_by_hub_name(hub, tmp_path):
     source = tmp_path / "source"
     source.mkdir()
-    write_onnx(source / "model.onnx")
+    write_onnx(source / "model.onnx", external=True)
     config = {"num_classes": 3, "class_names": list("abc"), "patch_size_pixels": 16, "spacing_um_px": 1}
     (source / "config.json").write_text(json.dumps(config | {"transform": [{"name": "ToTensor"}]}))
     (source / "torchscript_model.pt").write_bytes(b"not wanted")

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
@@ -90,7 +92,7 @@ def test_resizing_is_pillows(convert, size):
 @pytest.mark.parametrize("ending", [[], ["Sigmoid"]])
 @pytest.mark.parametrize(("names", "other"), [("tumour", "not tumour"), ("rest,tumour", "rest")])
 def test_a_lone_output_becomes_two_classes(convert, ending, names, other):
-    model = convert({"outputs": 1, "ending": ending, "gain": 3}, classes=names)
+    model = convert({"outputs": 1, "ending": ending, "gain": 3}, classes=names, output="classes")
     chance = 1 / (1 + np.exp(-3 * logits(tiles() / 255, 1)))
     assert model.card.classes == (other, "tumour")
     np.testing.assert_allclose(served(model, tiles(), model.card.classes), np.hstack([1 - chance, chance]), atol=1e-5)
@@ -134,11 +136,19 @@ def test_one_of_several_outputs_must_be_named(tmp_path):
         ({}, {"mean": "0.5"}, "either --scaling"),
         ({}, {"scaling": None, "mean": "123.7,116.3,103.5", "std": "58,57,57"}, "--mean"),
         ({}, {"scores": "probabilities"}, "not probabilities"),
-        ({"ending": ["Sigmoid"]}, {}, "add up to 1"),
+        ({"ending": ["Sigmoid"]}, {}, "add up to 1.*--output values"),
+        ({"ending": ["Sigmoid"]}, {"scores": "logits"}, "add up to 1.*--output values"),
+        ({"ending": ["Softmax"]}, {"scores": "logits"}, "Give --scores probabilities"),
+        ({"outputs": 1, "ending": ["Sigmoid"]}, {"classes": "tumour", "scores": "logits"}, "gives no logits"),
+        ({"outputs": 1, "gain": 50}, {"classes": "tumour"}, "--scores.*--output values"),
+        ({}, {"output": "map"}, "no map"),
+        ({}, {"output": "values"}, "--classes is for --output classes or map"),
+        ({}, {"values": "a,b,c"}, "--values is for --output values"),
+        ({}, {"output": "out/folder"}, "--output out/folder: .*'map'"),
         ({"outputs": 1, "ending": ["Sigmoid", "Abs"]}, {"classes": "tumour"}, "Say which with --scores"),
         ({"ending": ["Log", "Log"]}, {}, "not finite"),
         ({"ending": ["Mystery"]}, {}, "cannot load"),
-        ({"shape": ("n", 1, 48, 48)}, {}, "no classifier of colour tiles"),
+        ({"shape": ("n", 1, 48, 48)}, {}, "no model of colour tiles"),
         ({"element": "uint8"}, {}, "takes bytes"),
     ],
 )
@@ -160,9 +170,11 @@ def test_a_person_is_asked_and_asked_again_after_a_mistake(convert):
 
 def test_a_wrong_conversion_is_caught(convert, tmp_path, monkeypatch):
     write = importer.write_wrapped
-    monkeypatch.setattr(
-        importer, "write_wrapped", lambda *given, any_batch: write(*given[:-1], [0, 1, 2], any_batch=any_batch)
-    )
+
+    def misorder(*given, any_batch):
+        write(*given[:-1], replace(given[-1], order=[0, 1, 2]), any_batch=any_batch)
+
+    monkeypatch.setattr(importer, "write_wrapped", misorder)
     with pytest.raises(ModelError, match="differs from the original"):
         convert()
     assert not (tmp_path / "out").exists()

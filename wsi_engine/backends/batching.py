@@ -25,7 +25,7 @@ _BATCH_PX = 32 * 512 * 512
 _MAX_BATCH = 256
 
 Collect = Callable[[], Floats]
-"""Waits for a batch, and gives its probabilities. They are valid until the next launch."""
+"""Waits for a batch, and gives its results. They are valid until the next launch."""
 Launch = Callable[[Sequence[Pixels]], Collect]
 """Starts on a batch without waiting for it. Batches are collected in order, and at most SLOTS are outstanding."""
 _Request = tuple[Pixels, Future[Floats]]
@@ -51,9 +51,9 @@ def batch_for(card: Card) -> int:
 class BatchedBackend:
     """Callers wait while one thread feeds the device. That thread and the device's memory end with this object."""
 
-    def __init__(self, name: str, device: Device, classes: int, *, on_gpu: bool = True) -> None:
+    def __init__(self, name: str, device: Device, output_shape: tuple[int, ...], *, on_gpu: bool = True) -> None:
         self.name, self.device, self.on_gpu = name, device, on_gpu
-        self._classes = classes
+        self._output_shape = output_shape
         self._feeder = _Feeder(device)
         self.close = weakref.finalize(self, self._feeder.close)
 
@@ -63,16 +63,16 @@ class BatchedBackend:
         return self._feeder.batch
 
     def predict(self, tiles: Sequence[Pixels]) -> Floats:
-        probabilities = self.predict_unchecked(tiles)
-        if self.device.precision == "fp16" and not np.isfinite(probabilities).all():
+        results = self.predict_unchecked(tiles)
+        if self.device.precision == "fp16" and not np.isfinite(results).all():
             raise BackendError("The network overflowed in FP16. Set WSI_ENGINE_PRECISION=fp32, and run again.")
-        return probabilities
+        return results
 
     def predict_unchecked(self, tiles: Sequence[Pixels]) -> Floats:
         futures = self._feeder.submit(tiles)
         # Tiles are served in order, so a caller that waits for its last one first is woken only once.
         rows = [future.result() for future in reversed(futures)]
-        return np.array(rows[::-1], np.float32).reshape(len(tiles), self._classes)
+        return np.array(rows[::-1], np.float32).reshape(len(tiles), *self._output_shape)
 
 
 class _Feeder:

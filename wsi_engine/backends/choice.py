@@ -11,6 +11,8 @@ from wsi_engine.model import Model, load_model
 from wsi_engine.options import BackendName
 
 _LOADING = threading.Lock()
+_OPEN_MODELS = 16
+"""The models of one run take turns on every block, so all of them must stay loaded."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ def open_backend(model: str, sha256: str, requested: BackendName) -> Choice:
         return _open(model, sha256, requested)
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=_OPEN_MODELS)
 def _open(name: str, sha256: str, requested: BackendName) -> Choice:
     model = load_model(name)
     if model.sha256 != sha256:

@@ -58,7 +58,7 @@ def open_torch(model: Model, precision: Precision | None = None, *, on_gpu: bool
             raise BackendError(
                 f"PyTorch or timm is not installed ({explain(error)}). {how_to_install('gpu')}"
             ) from error
-        backend = BatchedBackend("torch", device, len(model.card.classes), on_gpu=on_gpu)
+        backend = BatchedBackend("torch", device, model.card.output_shape, on_gpu=on_gpu)
         refuse_if_off(model, precision, Reference(model).check(backend))
         return backend
 

@@ -4,7 +4,9 @@ Only the work on feature maps changes, which is nearly all the work. Statistics 
 can overflow (powers, exponentials) and all that follows pooling (dense layers, a support vector machine) stay in FP32.
 """
 
+import copy
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -21,12 +23,15 @@ _FOLLOWERS = {
 _LARGEST = float(np.finfo(np.float16).max)
 
 
-def to_half(stored: bytes) -> onnx.ModelProto:
-    """A copy with the same input and output. A tensor keeps its name in FP32, and ends in `:half` in FP16."""
+def to_half(stored: bytes, folder: Path) -> onnx.ModelProto:
+    """A copy with the same input and output. A tensor keeps its name in FP32, and ends in `:half` in FP16.
+
+    `folder` holds the weights that the graph does not. Those that stay in FP32 are left there.
+    """
     model = onnx.shape_inference.infer_shapes(stored, data_prop=True)
     graph = model.graph
     types = {each.name: each.type.tensor_type for each in (*graph.input, *graph.value_info, *graph.output)}
-    weights = {each.name: numpy_helper.to_array(each) for each in graph.initializer if each.data_type == each.FLOAT}
+    weights = {each.name: _values(each, folder) for each in graph.initializer if each.data_type == each.FLOAT}
     floats = {name for name, kind in types.items() if kind.elem_type == TensorProto.FLOAT} | weights.keys()
     maps = {name for name in floats - weights.keys() if _is_map(types[name].shape)}
     too_large = {name for name, values in weights.items() if (np.abs(values) > _LARGEST).any()}
@@ -66,10 +71,18 @@ def to_half(stored: bytes) -> onnx.ModelProto:
         nodes.append(node)
     restore(each.name for each in graph.output)
     used = {name for node in nodes for name in _reads(node)}
-    kept = [each for each in graph.initializer if each.name in used]
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name not in used:
+            del graph.initializer[index]
     inputs = [each for each in graph.input if each.name not in weights]
-    graph.CopyFrom(helper.make_graph(nodes, graph.name, inputs, graph.output, kept))
+    del graph.node[:], graph.input[:], graph.value_info[:]
+    graph.node.extend(nodes)
+    graph.input.extend(inputs)
     return model
+
+
+def _values(tensor: TensorProto, folder: Path) -> np.ndarray:
+    return numpy_helper.to_array(copy.deepcopy(tensor), str(folder))  # older versions of onnx load into the tensor
 
 
 def _is_map(shape: onnx.TensorShapeProto) -> bool:

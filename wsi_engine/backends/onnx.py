@@ -7,7 +7,7 @@ import numpy as np
 from wsi_engine.common.arrays import Floats, Pixels, too_close
 from wsi_engine.errors import ModelError
 from wsi_engine.model import Model
-from wsi_engine.model.folder import GRAPH_FILE, INT8_GRAPH_FILE
+from wsi_engine.model.folder import GRAPH_FILE, INT8_GRAPH_FILE, WEIGHTS_FILE
 from wsi_engine.model.session import foreign_errors, open_session, run
 
 
@@ -19,9 +19,11 @@ class OnnxBackend:
 
     def __init__(self, model: Model, graph_file: str = GRAPH_FILE) -> None:
         path = model.folder / graph_file
-        with foreign_errors(f"{path}: cannot be loaded", "Copy it again; its weights must be in this one file."):
-            self._session = open_session(path)
-        card = model.card
+        with foreign_errors(
+            f"{path}: cannot be loaded", f"Copy it again. Its weights must be in it, or in {WEIGHTS_FILE}."
+        ):
+            self._session = open_session(path, weights=model.weights_path)
+        self._card = card = model.card
         expected = [
             ("tensor(uint8)", [1, card.tile_height_px, card.tile_width_px, 3]),
             ("tensor(float)", [1, *card.output_shape]),
@@ -34,7 +36,8 @@ class OnnxBackend:
             )
 
     def predict(self, tiles: Sequence[Pixels]) -> Floats:
-        return np.concatenate([run(self._session, np.ascontiguousarray(tile)[None]) for tile in tiles])
+        rows = [run(self._session, np.ascontiguousarray(tile)[None]) for tile in tiles]
+        return np.array(rows, np.float32).reshape(len(tiles), *self._card.output_shape)
 
 
 class Int8Backend:

@@ -6,18 +6,19 @@ from wsi_engine.backends.base import Precision, RefusedError
 from wsi_engine.backends.batching import BatchedBackend
 from wsi_engine.backends.onnx import OnnxBackend
 from wsi_engine.model import Model
+from wsi_engine.model.agreement import largest_difference
 from wsi_engine.model.drawn import drawn_tiles
 
 TOLERANCE: dict[Precision, float] = {"fp16": 0.01, "fp32": 0.001}
-"""The most that a probability may differ from the reference."""
+"""The most that a result may differ from the reference, by `largest_difference`."""
 
 
 class Reference:
-    """Drawn tiles and their right probabilities. Making it also checks the model's graph against its card."""
+    """Drawn tiles and their right results. Making it also checks the model's graph against its card."""
 
     def __init__(self, model: Model) -> None:
         backend = OnnxBackend(model)
-        self._tiles = drawn_tiles(model.card)
+        self._card, self._tiles = model.card, drawn_tiles(model.card)
         self._expected = backend.predict(self._tiles)
 
     def check(self, backend: BatchedBackend) -> float:
@@ -27,8 +28,7 @@ class Reference:
         difference = 1.0
         try:
             found = [backend.predict_unchecked([self._tiles[index] for index in batch]) for batch in batches]
-            errors = np.abs(np.concatenate(found) - self._expected[np.concatenate(batches)])
-            difference = float(np.nan_to_num(errors, nan=1, posinf=1).max())
+            difference = largest_difference(self._card, np.concatenate(found), self._expected[np.concatenate(batches)])
         finally:
             if difference > TOLERANCE[backend.device.precision]:
                 backend.close()
@@ -38,7 +38,7 @@ class Reference:
 def refuse_if_off(model: Model, precision: Precision, difference: float) -> None:
     if difference > TOLERANCE[precision]:
         raise RefusedError(
-            f"{model.reference}: in {precision.upper()} its probabilities differ from the reference by "
+            f"{model.reference}: in {precision.upper()} its results differ from the reference by "
             f"{difference:.2g}, more than {TOLERANCE[precision]:g}. "
             f"Use {'FP32' if precision == 'fp16' else '--backend onnx'}."
         )

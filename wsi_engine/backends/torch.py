@@ -27,7 +27,7 @@ class TorchDevice:
                 "supports (`nvidia-smi` shows which) from pytorch.org, or use --backend onnx."
             )
         self.precision = precision
-        self.max_batch = batch_for(model.card) if on_gpu else _CPU_BATCH
+        self.max_batch = batch_for(model.card) if on_gpu else min(_CPU_BATCH, batch_for(model.card))
         self._card, self._on_gpu = model.card, on_gpu
         self._device = torch.device("cuda" if on_gpu else "cpu")
         self._network = load_network(model)
@@ -61,7 +61,7 @@ class TorchDevice:
                 (
                     torch.empty(shape, dtype=torch.uint8, pin_memory=self._on_gpu),
                     torch.zeros(shape, dtype=torch.uint8, device=self._device),
-                    torch.empty((batch, len(card.classes)), dtype=torch.float32, pin_memory=self._on_gpu),
+                    torch.empty((batch, *card.output_shape), dtype=torch.float32, pin_memory=self._on_gpu),
                 )
                 for _ in range(SLOTS)
             ]
@@ -94,4 +94,4 @@ class TorchDevice:
         with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             with torch.autocast(self._device.type, torch.float16, enabled=self.precision == "fp16"):
                 features = self._network.embed(tiles)
-            return self._network.classify(features.float()).softmax(dim=1)
+            return self._network.classify(features.float()).softmax(dim=-1)

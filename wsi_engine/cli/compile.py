@@ -27,7 +27,7 @@ def compile_command(
     device = compiled.backend.device
     print(
         f"{printable(device.description)}, for batches of up to {device.max_batch}. "
-        f"Probabilities differ from the reference by at most {compiled.difference:.2g}.",
+        f"Results differ from the reference by at most {compiled.difference:.2g}.",
         file=sys.stderr,
     )
     print(printable(str(compiled.path)))

@@ -11,7 +11,9 @@ def model_json(model: Model) -> str:
 
 
 def print_listing(model: Model) -> None:
-    _print_rows([(model.reference, _classes(model)), ("", _tiles(model)), ("", model.card.description)])
+    _print_rows(
+        [(model.reference, _classes(model) or _output(model)), ("", _tiles(model)), ("", model.card.description)]
+    )
 
 
 def print_quantized(model: Model, fp32_s: float, int8_s: float) -> None:
@@ -34,6 +36,18 @@ def _tiles(model: Model) -> str:
     return f"{card.tile_width_px} x {card.tile_height_px} px at {card.mpp:g} um/px, overlap {card.overlap:g}"
 
 
+def _output(model: Model) -> str:
+    card = model.card
+    if card.cell_px:
+        cells = f"{card.cell_px} px ({card.cell_px * card.mpp:.3g} um)"
+        return f"map: classes for each cell of {cells}, without a margin of {card.margin_px} px around each tile"
+    if card.output == "features":
+        return f"features: an embedding of {card.features} numbers for each tile"
+    if card.output == "values":
+        return f"values for each tile: {', '.join(card.values)}"
+    return "classes: their probabilities for each tile"
+
+
 def _classes(model: Model) -> str:
     card = model.card
     notes = dict.fromkeys(card.lesion_classes, " (lesion)") | dict.fromkeys(card.carcinoma_classes, " (carcinoma)")
@@ -42,15 +56,17 @@ def _classes(model: Model) -> str:
 
 def print_model(model: Model, *more: tuple[str, str]) -> None:
     card, limits = model.card, model.card.region_limits
+    regions = f"from {limits.min_area_mm2:g} mm² and a confidence of {limits.min_confidence:g}"
     figures = [f"{value:.3g}  {what}" for what, value in card.accuracy.items()] or ["not measured"]
     _print_rows(
         [
             ("name", card.name),
             ("description", card.description),
+            ("output", _output(model)),
             ("classes", _classes(model)),
             ("tiles", _tiles(model)),
             ("stain", card.stain.method),
-            ("regions count", f"from {limits.min_area_mm2:g} mm² and a confidence of {limits.min_confidence:g}"),
+            ("regions count", regions if card.classes else ""),
             ("backends", "onnx, torch, tensorrt" if card.network else "onnx, tensorrt"),
             ("8 bits", _in_8_bits(model)),
             ("training data", card.training_data),

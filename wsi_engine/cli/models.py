@@ -44,7 +44,7 @@ def _list(context: typer.Context, as_json: AsJson = False) -> None:
 
 @models.command()
 def show(context: typer.Context, name: ModelName, as_json: AsJson = False) -> None:
-    """Describe a model: its classes, scale, training data, licence and measured accuracy."""
+    """Describe a model: what it gives, its scale, training data, licence and measured accuracy."""
     from wsi_engine.cli.model_text import model_json, print_model
     from wsi_engine.model import load_model
 
@@ -65,7 +65,15 @@ def import_(
         str,
         typer.Argument(metavar="SOURCE", help="An ONNX file, a checkpoint, or a WSInfer or timm folder or hub name."),
     ],
-    output: NewFolder,
+    folder: Annotated[Path, typer.Option("-o", metavar="FOLDER", help="The new model folder.")],
+    output: Annotated[
+        str | None,
+        typer.Option(
+            metavar="KIND",
+            help="What the model gives: classes (the default), map (a segmenter), values (a regressor or a multi-label "
+            "model) or features (an encoder).",
+        ),
+    ] = None,
     config: Annotated[Path | None, typer.Option(metavar="JSON", help="Its WSInfer or timm config.json.")] = None,
     trust_torchscript: Annotated[
         bool, typer.Option("--trust-torchscript", help="Load TorchScript, a program that runs with your rights.")
@@ -73,6 +81,10 @@ def import_(
     classes: Annotated[str | None, _fact("In the order of the model's outputs.", "A,B,...", "Classes")] = None,
     lesions: Annotated[str | None, _fact("From least to most severe, or none.", "A,B,...", "Classes")] = None,
     carcinoma: Annotated[str | None, _fact("The lesions that are carcinoma, or none.", "A,B,...", "Classes")] = None,
+    values: Annotated[str | None, _fact("Their names, in the order of the outputs.", "A,B,...", "Values")] = None,
+    cell: Annotated[int | None, _fact("The side of a cell. Default: 8 to 16 um.", "PX", "Map")] = None,
+    margin: Annotated[int | None, _fact("The border to drop. Default: an eighth, up to 64.", "PX", "Map")] = None,
+    stride: Annotated[int | None, _fact("Input pixels to an output pixel. Default: measured.", "PX", "Map")] = None,
     mpp: Annotated[float | None, _fact("The scale of a tile, in um/px.", "X", "Tiles")] = None,
     tile: Annotated[str | None, _fact("The size of a tile at that scale.", "N|WxH", "Tiles")] = None,
     resize: Annotated[str | None, _fact("The size that the network takes, if another.", "N|WxH", "Tiles")] = None,
@@ -103,7 +115,7 @@ def import_(
 
     imported = import_model(
         source,
-        output.expanduser(),
+        folder.expanduser(),
         {fact: value for fact, value in arguments.items() if fact in Facts.model_fields},
         config=config and config.expanduser(),
         trust_torchscript=trust_torchscript,
@@ -124,7 +136,12 @@ def quantize(
     """Copy a model with an 8-bit graph for the CPU, if that gives the same class for 99% of these slides' tiles."""
     tune_process()
     with needs_extra("models", "Quantizing a model"):
-        from wsi_engine.model.convert.quantize import CALIBRATION_TILES, MIN_CHECKED_TILES, quantize
+        from wsi_engine.model.convert.quantize import (
+            CALIBRATION_TILES,
+            MIN_CHECKED_TILES,
+            quantize,
+            require_quantizable,
+        )
     from wsi_engine.cli.model_text import print_quantized
     from wsi_engine.model import load_model
     from wsi_engine.model.folder import new_folder
@@ -132,6 +149,7 @@ def quantize(
     from wsi_engine.pipeline.sampling import draw_places, read_places
     from wsi_engine.slide.sources import find_sources
 
+    require_quantizable(load_model(name))
     output = output.expanduser()
     with new_folder(output) as trial, Engine(Options(model=name, mpp=mpp, overlap=0)) as engine:
         places = draw_places(engine, find_sources(inputs), CALIBRATION_TILES + tiles)

@@ -74,6 +74,8 @@ class Card(Strict):
     stain: StainSpec = StainSpec()
     region_limits: RegionLimits = RegionLimits()
     network: NetworkSpec | None = None
+    external_weights: bool = False
+    """Whether the weights lie in a file beside the graph, as those over 2 GB must."""
     int8: Int8Check | None = None
     training_data: str = "not stated"
     licence: str = "not stated"
@@ -89,6 +91,8 @@ class Card(Strict):
                 raise ValueError(f"a model whose output is {self.output} needs {field}")
             if field not in needed and getattr(self, field):
                 raise ValueError(f"a model whose output is {self.output} has no {field}")
+        if self.int8 and self.output != "classes":
+            raise ValueError("only a model whose output is classes has int8")
         if len(set(self.values)) != len(self.values):
             raise ValueError("values must differ from each other")
         if self.cell_px:

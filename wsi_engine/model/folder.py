@@ -19,8 +19,8 @@ GRAPH_FILE = "model.onnx"
 """One input, uint8 RGB of shape (batch, height, width, 3); one output, float32 of (batch, *card.output_shape)."""
 INT8_GRAPH_FILE = "model.int8.onnx"
 """The same graph in 8 bits, which the CPU serves if the card has an `int8` entry."""
-MAX_GRAPH_BYTES = 2_000_000_000
-"""An ONNX file holds 2 GiB at most."""
+WEIGHTS_FILE = "model.onnx.data"
+"""The graph's weights, if the card has `external_weights`. They are read from no other file."""
 BUNDLED = Path(__file__).parent / "bundled"
 _PARTIAL = ".partial-model-"
 _HOW_TO_MAKE = (
@@ -34,7 +34,7 @@ class Model:
     folder: Path
     card: Card
     sha256: str
-    """Of the card and every graph together."""
+    """Of the card, every graph and the weights together."""
     hub_name: str | None = None
     """With the commit, if it came from the hub."""
 
@@ -42,6 +42,11 @@ class Model:
     def graph_path(self) -> Path:
         """Of the 32-bit graph."""
         return self.folder / GRAPH_FILE
+
+    @property
+    def weights_path(self) -> Path | None:
+        """None if the weights are in the graph's own file."""
+        return self.folder / WEIGHTS_FILE if self.card.external_weights else None
 
     @property
     def reference(self) -> str:
@@ -83,9 +88,10 @@ def _load(find: Callable[[str], Path]) -> Model:
         text = card_path.read_bytes()
         card = Card.model_validate_json(text.decode("utf-8-sig"))
         digest = hashlib.sha256(text)
-        for file in [GRAPH_FILE, INT8_GRAPH_FILE] if card.int8 else [GRAPH_FILE]:
-            with find(file).open("rb") as graph:
-                hashlib.file_digest(graph, lambda: digest)
+        for file, used in ((GRAPH_FILE, True), (WEIGHTS_FILE, card.external_weights), (INT8_GRAPH_FILE, card.int8)):
+            if used:
+                with find(file).open("rb") as content:
+                    hashlib.file_digest(content, lambda: digest)
     except OSError as error:
         remedy = "Copy the whole model folder again." if card_path.is_file() else _HOW_TO_MAKE
         raise ModelError(f"{error.filename}: {explain(error)}. {remedy}") from error

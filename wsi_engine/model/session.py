@@ -1,7 +1,6 @@
 """Running an ONNX graph on one core."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -37,24 +36,36 @@ def one_thread() -> onnxruntime.SessionOptions:
     settings.log_severity_level = 4
     if _fast_8_bits_overflow():
         settings.add_session_config_entry("session.x64quantprecision", "1")  # exact kernels, at half the speed or less
-    # Weights in other files would escape the model's hash, so none may be found.
+    # Weights in other files would escape the model's hash, so none may be found on the disk.
     settings.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
     return settings
 
 
-def open_session(graph: Path | bytes, settings: onnxruntime.SessionOptions | None = None) -> Any:
-    return onnxruntime.InferenceSession(graph, settings or one_thread(), providers=["CPUExecutionProvider"])
+def open_session(
+    graph: Path | bytes, settings: onnxruntime.SessionOptions | None = None, weights: Path | None = None
+) -> Any:
+    """`weights` is the one file from which the graph may take weights that it does not hold."""
+    settings = settings or one_thread()
+    if weights:
+        content = np.memmap(weights, mode="r")  # must stay open until the session has copied it
+        settings.add_external_initializers_from_files_in_memory([weights.name], [content], [len(content)])
+    return onnxruntime.InferenceSession(graph, settings, providers=["CPUExecutionProvider"])
 
 
-def fold(graph: bytes) -> bytes:
-    """Work out constants and merge batch norms into convolutions, in FP32, so that a weight is rounded only once."""
-    settings = one_thread()
+def fold(graph: bytes, folder: Path, weights: Path | None = None) -> bytes:
+    """Work out constants and merge batch norms into convolutions, in FP32, so that a weight is rounded only once.
+
+    If the graph has a file of `weights`, the result has one too, in `folder`.
+    """
+    settings, path = one_thread(), folder / "folded.onnx"
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC  # standard operators only
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "folded.onnx")
-        settings.optimized_model_filepath = str(path)
-        open_session(graph, settings)
-        return path.read_bytes()
+    settings.optimized_model_filepath = str(path)
+    if weights:
+        settings.add_session_config_entry("session.optimized_model_external_initializers_file_name", "folded.data")
+    open_session(graph, settings, weights)
+    folded = path.read_bytes()
+    path.unlink()
+    return folded
 
 
 def run(session: Any, batch: NDArray[Any]) -> NDArray[Any]:

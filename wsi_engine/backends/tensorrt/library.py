@@ -64,7 +64,7 @@ def open_libraries() -> tuple[Library, ModuleType]:
     except BackendError as error:
         raise BackendError(
             f"CUDA does not start ({error}). Check `nvidia-smi`: CUDA 13 needs driver 580 or later. "
-            "With an older driver, install tensorrt-cu12 and cuda-bindings 12 instead."
+            "With an older driver, install tensorrt-cu12 and cuda-bindings 12 instead; on a V100, TensorRT 10.4."
         ) from error
     return library_of(trt), cuda
 

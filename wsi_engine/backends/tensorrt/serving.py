@@ -37,7 +37,7 @@ def open_engine(model: Model, precision: Precision, *, rebuild: bool = False) ->
             raise BackendError(
                 f"{entry.path}: {error}. Check the GPU's memory with `nvidia-smi`, or run `wsi-engine compile --force`."
             ) from error
-        return BatchedBackend("tensorrt", device, len(model.card.classes))
+        return BatchedBackend("tensorrt", device, model.card.output_shape)
 
     if rebuild or not (found := entry.read()):
         with entry.locked():

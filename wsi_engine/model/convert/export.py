@@ -3,6 +3,7 @@
 import copy
 import json
 import logging
+import shutil
 import tempfile
 import warnings
 from pathlib import Path
@@ -15,29 +16,29 @@ from onnx import helper, numpy_helper
 
 from wsi_engine.common.files import atomic
 from wsi_engine.errors import ModelError, explain
+from wsi_engine.model.agreement import largest_difference
 from wsi_engine.model.card import Card
 from wsi_engine.model.drawn import drawn_tiles
-from wsi_engine.model.folder import GRAPH_FILE, MAX_GRAPH_BYTES, Model, write_card
+from wsi_engine.model.folder import GRAPH_FILE, WEIGHTS_FILE, Model, write_card
 from wsi_engine.model.networks.base import Network
 from wsi_engine.model.networks.loading import UNUSED_WEIGHTS, describe, load_network
 from wsi_engine.model.session import open_session, run
+from wsi_engine.model.weights import move_weights_out
 
 OPSET = 20
 TOLERANCE = 1e-4
 
 
 def export_model(network: Network, card: Card, folder: Path, half_storage: bool = False) -> Model:
-    """Write a model folder, after checking that its graph and its weights both give the network's probabilities.
+    """Write a model folder, after checking that its graph and its weights both give the network's results.
 
     The card's `network` is filled in here. With `half_storage` the weight matrices are rounded to 16 bits, which halves
     the file; all arithmetic stays in 32.
     """
     network = copy.deepcopy(network).cpu().float().for_inference().requires_grad_(False)
     halved = _round_to_half(network) if half_storage else set()
-    if sum(value.nbytes for value in network.state_dict().values()) > MAX_GRAPH_BYTES:
-        raise ModelError(f"{folder}: the network's weights are over 2 GB, the limit of ONNX. Use a smaller backbone.")
-    card = card.model_copy(update={"network": describe(network)})
-    tiles = torch.from_numpy(np.stack(drawn_tiles(card)[::5]))
+    drawn = drawn_tiles(card)
+    tiles = torch.from_numpy(np.stack([drawn[0], drawn[len(drawn) // 2], drawn[-1]]))
     try:
         expected = network(tiles).numpy()
     except (AssertionError, RuntimeError) as error:
@@ -46,19 +47,20 @@ def export_model(network: Network, card: Card, folder: Path, half_storage: bool 
     if expected.shape[1:] != card.output_shape:
         raise ModelError(f"{folder}: the network gives {expected.shape[1:]}, but its card needs {card.output_shape}.")
     try:
-        graph = _to_onnx(network, tiles[:2], halved).SerializeToString()
+        graph = _to_onnx(network, tiles[:2], halved)
     except torch.onnx.OnnxExporterError as error:
         cause = explain(error.__cause__ if isinstance(error.__cause__, Exception) else error)[:300]
         raise ModelError(f"{folder}: PyTorch cannot export this network to ONNX: {cause}") from error
-    with tempfile.TemporaryDirectory() as trial:
-        _check(_write(Path(trial), card, graph), tiles, expected, folder)
-    return _write(folder, card, graph)
-
-
-def _write(folder: Path, card: Card, graph: bytes) -> Model:
-    folder.mkdir(parents=True, exist_ok=True)
-    with atomic(folder / GRAPH_FILE) as temporary:
-        temporary.write_bytes(graph)
+    with tempfile.TemporaryDirectory() as name:
+        trial = Path(name)
+        weights = move_weights_out(graph, trial)
+        (trial / GRAPH_FILE).write_bytes(graph.SerializeToString())
+        card = card.model_copy(update={"network": describe(network), "external_weights": weights is not None})
+        _check(write_card(trial, card), tiles, expected, folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        for file in [WEIGHTS_FILE, GRAPH_FILE] if weights else [GRAPH_FILE]:
+            with atomic(folder / file) as temporary:
+                shutil.move(trial / file, temporary)
     return write_card(folder, card)
 
 
@@ -125,9 +127,10 @@ def _simplify(model: onnx.ModelProto, names: set[str], halved: set[str]) -> onnx
 
 
 def _check(model: Model, tiles: torch.Tensor, expected: np.ndarray, folder: Path) -> None:
-    for result in (run(open_session(model.graph_path), tiles.numpy()), load_network(model)(tiles).numpy()):
-        difference = float(np.abs(result - expected).max())
-        if not difference <= TOLERANCE:
+    session = open_session(model.graph_path, weights=model.weights_path)
+    for result in (run(session, tiles.numpy()), load_network(model)(tiles).numpy()):
+        difference = largest_difference(model.card, result, expected)
+        if difference > TOLERANCE:
             raise ModelError(
                 f"{folder}: the exported graph differs from PyTorch by {difference:.2g}, more than {TOLERANCE:g}. "
                 "Check that the weights are finite, or use another architecture."

@@ -1,4 +1,4 @@
-"""Reading a classifier from an ONNX file. An ONNX graph is data: reading and running it runs no foreign code."""
+"""Reading a network from an ONNX file. An ONNX graph is data: reading and running it runs no foreign code."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,16 +8,22 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, version_converter
+from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_tensor, uses_external_data
 
+from wsi_engine.common.arrays import Pixels
 from wsi_engine.errors import ModelError
-from wsi_engine.model.convert.facts import Facts
+from wsi_engine.model.convert.facts import Facts, Scores
 from wsi_engine.model.convert.original import Original, Preprocessing
-from wsi_engine.model.folder import MAX_GRAPH_BYTES
+from wsi_engine.model.hub import Repository
 from wsi_engine.model.session import foreign_errors, open_session, run
 
 _OLDEST_RUNNABLE_OPSET = 7
 _PIXEL_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.UINT8)
-_RESHAPING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast")
+_REARRANGING = {
+    *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "Transpose", "Slice", "Gather", "Concat"),
+    *("Resize", "Upsample", "AveragePool", "GlobalAveragePool", "ReduceMean"),
+}
+"""Operators that leave probabilities probabilities."""
 _EXPORT_AGAIN = "Export it again, with one input of RGB images."
 
 
@@ -48,13 +54,12 @@ def opset(model: onnx.ModelProto) -> int:
     return max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=0)
 
 
-def read_graph(path: Path) -> onnx.ModelProto:
+def read_graph(path: Path, repository: Repository | None = None) -> onnx.ModelProto:
     """With its weights in it, wherever they were, and no longer listed among its inputs as in old files."""
     with foreign_errors(f"{path}: cannot be read as ONNX", "Copy it again, with any file of weights beside it."):
         model = onnx.load(path, format="protobuf", load_external_data=False)
-        lengths = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
-        if sum(int(entry.value) for entry in lengths if entry.key == "length") > MAX_GRAPH_BYTES:
-            raise ValueError("its weights are over 2 GB, the limit for a model folder")
+        if repository:
+            _fetch_weights(model, repository)
         onnx.load_external_data_for_model(model, str(path.parent))
         if not model.graph.node:
             raise ValueError("it holds no graph")
@@ -68,8 +73,18 @@ def read_graph(path: Path) -> onnx.ModelProto:
     try:
         Input.of(model)
     except ValueError as error:
-        raise ModelError(f"{path}: is no classifier of colour tiles: {error}. {_EXPORT_AGAIN}") from error
+        raise ModelError(f"{path}: is no model of colour tiles: {error}. {_EXPORT_AGAIN}") from error
     return model
+
+
+def _fetch_weights(model: onnx.ModelProto, repository: Repository) -> None:
+    for tensor in filter(uses_external_data, model.graph.initializer):
+        name = ExternalDataInfo(tensor).location
+        if Path(name).name != name or not (file := repository.fetch(name)):
+            raise ValueError(f"the hub has no {name} beside it")
+        file = file.resolve()  # the hub's cache is made of links, which onnx does not follow
+        next(entry for entry in tensor.external_data if entry.key == "location").value = file.name
+        load_external_data_for_tensor(tensor, str(file.parent))
 
 
 def with_graph_facts(facts: Facts, model: onnx.ModelProto) -> Facts:
@@ -80,7 +95,9 @@ def with_graph_facts(facts: Facts, model: onnx.ModelProto) -> Facts:
     return facts.updated({"tile": given.size_px if fixed else None, "scaling": "0..255" if raw else None})
 
 
-def onnx_original(path: Path, model: onnx.ModelProto, preprocessing: Preprocessing, output: str | None) -> Original:
+def onnx_original(
+    path: Path, model: onnx.ModelProto, preprocessing: Preprocessing, output: str | None, weights: Path | None
+) -> Original:
     given = Input.of(model)
     if any(size not in (0, wanted) for size, wanted in zip(given.size_px, preprocessing.input_px, strict=True)):
         size = "x".join(map(str, given.size_px))
@@ -90,27 +107,29 @@ def onnx_original(path: Path, model: onnx.ModelProto, preprocessing: Preprocessi
     names = [each.name for each in model.graph.output]
     chosen = output or (names[0] if len(names) == 1 else None)
     if chosen not in names:
-        raise ModelError(f"{path}: has the outputs {', '.join(names)}. Name that of the classes with --graph-output.")
+        raise ModelError(f"{path}: has the outputs {', '.join(names)}. Choose one with --graph-output.")
     for each in [each for each in model.graph.output if each.name != chosen]:
         model.graph.output.remove(each)
     with foreign_errors(f"{path}: ONNX Runtime cannot load it", "Export it again with standard operators only."):
-        session = open_session(model.SerializeToString())
+        session = open_session(model.SerializeToString(), weights=weights)
 
-    def score(pixels: NDArray[np.float64]) -> NDArray[Any]:
+    def score(tile: Pixels) -> NDArray[Any]:
+        pixels = preprocessing.apply(tile)
         pixels = pixels if given.channels_first else pixels.transpose(1, 2, 0)
         pixels = pixels.round() if given.element == TensorProto.UINT8 else pixels
         batch = np.stack([pixels] * (given.batch or 1)).astype(helper.tensor_dtype_to_np_dtype(given.element))
         return np.atleast_1d(run(session, batch))[: 1 if given.batch > 1 else None]
 
-    ends_bounded = _last_operator(model) in ("Softmax", "Sigmoid")
-    return Original("the original graph", score, lambda: model, "probabilities" if ends_bounded else None)
+    return Original("the original graph", score, lambda: model, lambda: last_scores(model))
 
 
-def _last_operator(model: onnx.ModelProto) -> str:
-    name = model.graph.output[0].name
+def last_scores(model: onnx.ModelProto) -> Scores | None:
+    """Probabilities, if the graph's output or a part of it comes from a softmax or a sigmoid."""
+    names = {model.graph.output[0].name}
     for node in reversed(model.graph.node):
-        if name in node.output:
-            if node.op_type not in _RESHAPING:
-                return str(node.op_type)
-            name = node.input[0]
-    return ""
+        if names.intersection(node.output):
+            if node.op_type in ("Softmax", "Sigmoid"):
+                return "probabilities"
+            if node.op_type in _REARRANGING:
+                names.update(node.input)
+    return None

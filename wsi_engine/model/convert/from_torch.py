@@ -1,8 +1,9 @@
-"""Reading a classifier from a timm checkpoint, which is data, or from TorchScript, which is a program."""
+"""Reading a network from a timm checkpoint, which is data, or from TorchScript, which is a program."""
 
-import io
+import tempfile
 import warnings
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,12 @@ import torch
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
+from wsi_engine.common.arrays import Pixels
 from wsi_engine.errors import ModelError, explain
 from wsi_engine.model.card import Card, NetworkSpec
 from wsi_engine.model.convert.export import export_model
-from wsi_engine.model.convert.facts import Facts
+from wsi_engine.model.convert.facts import Facts, Scores
+from wsi_engine.model.convert.from_onnx import last_scores
 from wsi_engine.model.convert.original import Original, Preprocessing
 from wsi_engine.model.networks import build_network
 from wsi_engine.model.networks.timm_based import TimmArguments
@@ -43,6 +46,8 @@ class Checkpoint:
     """Weights in the timm architecture that they were trained in."""
 
     def __init__(self, path: Path, facts: Facts, preprocessing: Preprocessing) -> None:
+        if facts.kind not in ("classes", "values"):
+            raise ModelError(f"{path}: a checkpoint gives classes or values. For {facts.kind}, export it to ONNX.")
         self._preprocessing = preprocessing
         self._arguments = _arguments(path, facts, preprocessing)
         name = self._arguments.architecture
@@ -105,25 +110,30 @@ def _find_classifier(weights: Mapping[str, Any], architecture: str) -> tuple[Map
 
 
 def _original(name: str, path: Path, module: torch.nn.Module, preprocessing: Preprocessing) -> Original:
-    def score(pixels: NDArray[np.float64]) -> NDArray[Any]:
+    def score(tile: Pixels) -> NDArray[Any]:
+        pixels = preprocessing.apply(tile)
         with torch.no_grad():
             return np.asarray(module(torch.from_numpy(np.ascontiguousarray(pixels[None], np.float32))).numpy())
 
+    @cache
     def graph() -> onnx.ModelProto:
-        file = io.BytesIO()
         with (
+            tempfile.TemporaryDirectory() as folder,  # weights over 2 GB become files beside the graph
             foreign_errors(f"{path}: PyTorch cannot export it to ONNX", "Export it yourself, and import that."),
             warnings.catch_warnings(action="ignore"),
         ):
             torch.onnx.export(
                 module,
                 (torch.zeros(2, 3, *preprocessing.input_px[::-1]),),
-                file,  # type: ignore[arg-type]
+                file := str(Path(folder, "original.onnx")),
                 input_names=["input"],
                 dynamic_axes={"input": {0: "batch"}},
                 opset_version=_OPSET,
                 dynamo=False,  # the newer exporter takes no TorchScript
             )
-        return onnx.load_model_from_string(file.getvalue())
+            return onnx.load(file)
 
-    return Original(name, score, graph, None if isinstance(module, torch.jit.ScriptModule) else "logits")
+    def scores() -> Scores | None:
+        return last_scores(graph()) if isinstance(module, torch.jit.ScriptModule) else "logits"
+
+    return Original(name, score, graph, scores)

@@ -34,7 +34,7 @@ def write_int8_graph(source: Path, tiles: list[Pixels], target: Path) -> None:
         graph = onnx.load_model_from_string(source.read_bytes())
         if opset(graph) < _OPSET:
             graph = version_converter.convert_version(graph, _OPSET)
-        graph = onnx.load_model_from_string(fold(graph.SerializeToString()))
+        graph = onnx.load_model_from_string(fold(graph.SerializeToString(), target.parent))
         for index, node in enumerate(graph.graph.node):
             node.name = f"{node.op_type}{index}"
         if not (nodes := _convolutional_part(graph.graph)):

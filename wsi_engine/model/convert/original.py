@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import onnx
@@ -10,9 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from wsi_engine.common.arrays import Pixels
-from wsi_engine.model.convert.facts import SCALINGS, Facts, Triple
-
-Scores = Literal["logits", "probabilities"]
+from wsi_engine.model.convert.facts import SCALINGS, Facts, Scores, Triple
 
 
 @dataclass(frozen=True)
@@ -43,19 +41,9 @@ class Preprocessing:
 class Original:
     name: str
     """What the check was against, in words."""
-    score: Callable[[NDArray[np.float64]], NDArray[Any]]
-    """The network's own output, as a batch of one, for one result of `Preprocessing.apply`."""
+    score: Callable[[Pixels], NDArray[Any]]
+    """The network's own output for one tile, as a batch of one."""
     graph: Callable[[], onnx.ModelProto]
     """The network alone, with one input and one output."""
-    scores: Scores | None = None
-    """None where its form does not tell."""
-
-
-def probabilities(scores: NDArray[np.float64], kind: Scores) -> NDArray[np.float64]:
-    """From (tiles, outputs) to (tiles, classes). A lone output stands for the second of two classes."""
-    if scores.shape[1] == 1:
-        scores = np.hstack([np.zeros_like(scores) if kind == "logits" else 1 - scores, scores])
-    if kind == "probabilities":
-        return scores
-    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+    scores: Callable[[], Scores | None]
+    """What its last layer gives; None where that does not tell."""

@@ -26,6 +26,16 @@ class DisagreementError(WsiEngineError):
     """The call was right, but the model does not bear 8 bits."""
 
 
+def require_quantizable(model: Model) -> None:
+    if model.card.output != "classes":
+        raise UsageError(
+            f"{model.reference}: its output is {model.card.output}, and only a classifier of tiles can be quantized, "
+            f"since the check compares each tile's class. {KEEP}"
+        )
+    if model.card.external_weights:
+        raise UsageError(f"{model.reference}: its weights are over 2 GB, too large to be quantized. {KEEP}")
+
+
 def quantize(model: Model, calibration: list[Pixels], held_out: Iterable[Pixels], folder: Path) -> tuple[float, float]:
     """Write the model with both graphs into an empty folder. The card is written only if the two agree.
 

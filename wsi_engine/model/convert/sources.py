@@ -10,7 +10,7 @@ from wsi_engine.errors import ModelError
 from wsi_engine.model.convert.configs import CONFIG_FILE, read_config
 from wsi_engine.model.convert.facts import Facts
 from wsi_engine.model.folder import CARD_FILE, GRAPH_FILE
-from wsi_engine.model.hub import hub_repository
+from wsi_engine.model.hub import Repository, hub_repository
 
 _TORCHSCRIPT_FILE = "torchscript_model.pt"
 _DATA_FILES = ("model.safetensors", "pytorch_model.bin", GRAPH_FILE)
@@ -24,6 +24,7 @@ class Source:
     path: Path
     format: Literal["onnx", "checkpoint", "torchscript"]
     stated: Facts
+    repository: Repository | None = None
 
 
 def find_source(given: str | Path, config: Path | None, trust_torchscript: bool) -> Source:
@@ -33,7 +34,7 @@ def find_source(given: str | Path, config: Path | None, trust_torchscript: bool)
     if repository := hub_repository(given):
         stated = read_config(config or _first(given, map(repository.fetch, [CONFIG_FILE]), CONFIG_FILE))
         path = _first(given, map(repository.fetch, files), *files)
-        return Source(repository.pinned_name, path, _format(path, trust_torchscript), stated)
+        return Source(repository.pinned_name, path, _format(path, trust_torchscript), stated, repository)
     if not local.exists():
         raise ModelError(f"{given}: no such file or folder. For a model on the hub, write hf://OWNER/NAME.")
     if (local / CARD_FILE).exists():
@@ -41,7 +42,8 @@ def find_source(given: str | Path, config: Path | None, trust_torchscript: bool)
     if config is None and (local / CONFIG_FILE).is_file():
         config = local / CONFIG_FILE
     stated = read_config(config) if config else Facts()
-    path = local if local.is_file() else _first(given, filter(Path.is_file, map(local.joinpath, files)), *files)
+    present = [local] if local.is_file() else [local / file for file in files if (local / file).is_file()]
+    path = _first(given, present, *files)
     name = local.name if local.is_file() else local.resolve().name
     return Source(name, path, _format(path, trust_torchscript), stated)
 

@@ -13,6 +13,7 @@ from wsi_engine.model.card import NetworkSpec
 from wsi_engine.model.folder import CARD_FILE, Model
 from wsi_engine.model.networks.base import Arguments, Network
 from wsi_engine.model.networks.multiscale import MultiscaleArguments, MultiscaleCnn, MultiscaleSvm, SvmArguments
+from wsi_engine.model.weights import load_graph
 
 NAMES = ("multiscale-cnn", "multiscale-svm", "multilevel", "ensemble", "timm")
 UNUSED_WEIGHTS = "unused_weights"
@@ -59,7 +60,7 @@ def load_network(model: Model) -> Network:
     except ValueError as error:
         raise ModelError(f"{model.folder / CARD_FILE}: network: {explain(error)}. {remedy}") from error
     try:
-        _fill(network, onnx.load_model_from_string(model.graph_path.read_bytes()))
+        _fill(network, load_graph(model))
     except (DecodeError, OSError, RuntimeError, ValueError) as error:
         raise ModelError(f"{model.graph_path}: does not fit the card's network: {explain(error)}. {remedy}") from error
     return network.eval().requires_grad_(False)
@@ -70,7 +71,7 @@ def _fill(network: Network, graph: onnx.ModelProto) -> None:
     unused = {entry.key: entry.value for entry in graph.metadata_props}.get(UNUSED_WEIGHTS, "[]")
     weights = network.state_dict()
     for name in weights.keys() - set(json.loads(unused)):
-        if name not in stored or stored[name].data_location == onnx.TensorProto.EXTERNAL:
+        if name not in stored:
             raise ValueError(f"it holds no weight named {name}")
         weights[name] = torch.from_numpy(numpy_helper.to_array(stored[name]).copy())
     network.load_state_dict(weights)
