@@ -1,6 +1,6 @@
 """PyTorch: on CUDA in half precision and channels last, or through the same steps on the CPU."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import cycle
 
@@ -31,6 +31,7 @@ class TorchDevice:
         self._card, self._on_gpu = model.card, on_gpu
         self._device = torch.device("cuda" if on_gpu else "cpu")
         self._network = load_network(model)
+        self._network.classify = _in_fp32(self._network.classify)  # type: ignore[method-assign,assignment]
         try:
             self._network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
             place = torch.cuda.get_device_name() if on_gpu else "the CPU"
@@ -90,8 +91,21 @@ class TorchDevice:
         return launch
 
     def _forward(self, tiles: torch.Tensor) -> torch.Tensor:
-        """The last layer stays in FP32. TF32, cuDNN's default, has no more digits than FP16, so it is off."""
-        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            with torch.autocast(self._device.type, torch.float16, enabled=self.precision == "fp16"):
-                features = self._network.embed(tiles)
-            return self._network.classify(features.float()).softmax(dim=-1)
+        """TF32, cuDNN's default, has no more digits than FP16, so it is off."""
+        with (
+            torch.no_grad(),
+            torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+            torch.autocast(self._device.type, torch.float16, enabled=self.precision == "fp16"),
+        ):
+            results: torch.Tensor = self._network(tiles)
+        return results
+
+
+def _in_fp32(layer: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[torch.Tensor], torch.Tensor]:
+    """Keep a network's last layer out of autocast, whatever its `forward` does before and after."""
+
+    def call(features: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(features.device.type, enabled=False):
+            return layer(features.float())
+
+    return call
