@@ -62,17 +62,14 @@ class BatchedBackend:
         """Halved each time that the GPU runs out of memory."""
         return self._feeder.batch
 
-    def predict(self, tiles: Sequence[Pixels]) -> Floats:
-        results = self.predict_unchecked(tiles)
-        if self.device.precision == "fp16" and not np.isfinite(results).all():
-            raise BackendError("The network overflowed in FP16. Set WSI_ENGINE_PRECISION=fp32, and run again.")
-        return results
-
-    def predict_unchecked(self, tiles: Sequence[Pixels]) -> Floats:
+    def predict(self, tiles: Sequence[Pixels], *, allow_overflow: bool = False) -> Floats:
         futures = self._feeder.submit(tiles)
         # Tiles are served in order, so a caller that waits for its last one first is woken only once.
         rows = [future.result() for future in reversed(futures)]
-        return np.array(rows[::-1], np.float32).reshape(len(tiles), *self._output_shape)
+        results = np.array(rows[::-1], np.float32).reshape(len(tiles), *self._output_shape)
+        if self.device.precision == "fp16" and not allow_overflow and not np.isfinite(results).all():
+            raise BackendError("The network overflowed in FP16. Set WSI_ENGINE_PRECISION=fp32, and run again.")
+        return results
 
 
 class _Feeder:

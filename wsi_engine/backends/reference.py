@@ -27,7 +27,7 @@ class Reference:
         batches = [np.arange(size) % count for size in (max(backend.batch, count), 1)]
         difference = 1.0
         try:
-            found = [backend.predict_unchecked([self._tiles[index] for index in batch]) for batch in batches]
+            found = [backend.predict([self._tiles[index] for index in batch], allow_overflow=True) for batch in batches]
             difference = largest_difference(self._card, np.concatenate(found), self._expected[np.concatenate(batches)])
         finally:
             if difference > TOLERANCE[backend.device.precision]:

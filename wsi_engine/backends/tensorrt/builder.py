@@ -43,7 +43,7 @@ def _write_graph(model: Model, precision: Precision, folder: Path) -> Path:
 
 def _build(library: Library, path: Path, card: Card, batch: int) -> bytes:
     trt = library.trt
-    library.forget_messages()
+    library.messages.clear()
     try:
         builder = trt.Builder(library.logger)
     except TypeError:  # how the bindings say that the library gave them no builder

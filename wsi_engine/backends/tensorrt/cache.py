@@ -6,7 +6,7 @@ import os
 import platform
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -63,14 +63,14 @@ class Entry:
     def locked(self) -> Iterator[None]:
         """So that of many workers one builds, and the others wait for it. A lock dies with its process."""
         lock = FileLock(self.path.with_suffix(".lock"))
-        with ExitStack() as held:
-            with self._writing():
-                self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                try:
-                    held.enter_context(lock.acquire(blocking=False))
-                except Timeout:
-                    _log.info("Waiting for another process, which is compiling the same model.")
-                    held.enter_context(lock)
+        with self._writing():
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            try:
+                held = lock.acquire(blocking=False)
+            except Timeout:
+                _log.info("Waiting for another process, which is compiling the same model.")
+                held = lock.acquire()
+        with held:
             yield
 
     @contextmanager

@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import cycle
 from types import ModuleType
@@ -22,7 +22,7 @@ class TensorRtDevice:
         self.precision = precision
         self.description = f"TensorRT {trt.__version__} in {precision.upper()} on {gpu}"
         self.library, self.cuda = library, cuda
-        library.forget_messages()
+        library.messages.clear()
         # The bindings keep the runtime alive for as long as its engine.
         self.engine = engine = library.require(
             trt.Runtime(library.logger).deserialize_cuda_engine(plan), "load the engine"
@@ -97,24 +97,23 @@ class _Execution:
         self._context.set_device_memory(self._scratch_address, self._scratch_bytes)
         self._count = count
 
+    def _hold(self, result: tuple[Any, ...], free: Callable[[Any], Any]) -> Any:
+        self._held.callback(free, resource := checked(result))
+        return resource
+
     def _stream(self) -> Any:
-        stream = checked(self._cuda.cudaStreamCreateWithFlags(self._cuda.cudaStreamNonBlocking))
-        self._held.callback(self._cuda.cudaStreamDestroy, stream)
-        return stream
+        cuda = self._cuda
+        return self._hold(cuda.cudaStreamCreateWithFlags(cuda.cudaStreamNonBlocking), cuda.cudaStreamDestroy)
 
     def _event(self) -> Any:
         """Waiting for it sleeps. By default CUDA spins, on a core that could be reading the slide."""
-        cuda = self._cuda
-        event = checked(cuda.cudaEventCreateWithFlags(cuda.cudaEventBlockingSync | cuda.cudaEventDisableTiming))
-        self._held.callback(cuda.cudaEventDestroy, event)
-        return event
+        flags = self._cuda.cudaEventBlockingSync | self._cuda.cudaEventDisableTiming
+        return self._hold(self._cuda.cudaEventCreateWithFlags(flags), self._cuda.cudaEventDestroy)
 
     def _buffer(self, shape: tuple[int, ...], kind: type[np.generic]) -> tuple[Any, int]:
         """An array in pinned memory, which the GPU copies by itself, and the address of its twin on the GPU."""
         size = math.prod(shape) * np.dtype(kind).itemsize
-        host = checked(self._cuda.cudaMallocHost(size))
-        self._held.callback(self._cuda.cudaFreeHost, host)
-        address = checked(self._cuda.cudaMalloc(size))
-        self._held.callback(self._cuda.cudaFree, address)
+        host = self._hold(self._cuda.cudaMallocHost(size), self._cuda.cudaFreeHost)
+        address = self._hold(self._cuda.cudaMalloc(size), self._cuda.cudaFree)
         pinned = np.ctypeslib.as_array((ctypes.c_ubyte * size).from_address(host))
         return pinned.view(kind).reshape(shape), address

@@ -22,7 +22,7 @@ class Library:
 
     def __init__(self, module: ModuleType) -> None:
         self.trt = trt = module
-        self._messages = messages = deque[tuple[bool, str]](maxlen=200)
+        self.messages = messages = deque[tuple[bool, str]](maxlen=200)
 
         class Logger(trt.ILogger):  # type: ignore[name-defined,misc]
             def log(self, severity: Any, message: str) -> None:
@@ -32,15 +32,12 @@ class Library:
 
         self.logger = Logger()
 
-    def forget_messages(self) -> None:
-        self._messages.clear()
-
     def require(self, result: Any, action: str) -> Any:
         """TensorRT fails by giving None or False, and says why only to its logger."""
         if result is not None and result is not False:
             return result
-        messages = list(self._messages)
-        self.forget_messages()
+        messages = list(self.messages)
+        self.messages.clear()
         cause = next((text for is_error, text in messages if is_error), "it gave no reason")
         no_memory = any(words in text.lower() for _, text in messages for words in _OUT_OF_MEMORY)
         raise (GpuMemoryError if no_memory else BackendError)(f"TensorRT cannot {action} ({cause[:300]})")

@@ -3,9 +3,9 @@
 import json
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel
 
 from wsi_engine.errors import ModelError, explain
 from wsi_engine.model.convert.facts import Facts
@@ -16,37 +16,6 @@ _NO_OPTION = re.compile(r"^(num_classes|in_chans|zero_init_last)$|drop")
 """Among timm's arguments: those that the weights tell, and those that matter only in training."""
 
 
-class _Step(BaseModel):
-    """Unknown arguments are refused, since ignoring one would change the pixels."""
-
-    model_config = ConfigDict(extra="forbid")
-
-
-class _Size(_Step):
-    size: int | tuple[int] | tuple[int, int]
-
-
-class _Resize(_Step):
-    name: Literal["Resize"]
-    arguments: _Size
-
-
-class _ToTensor(_Step):
-    name: Literal["ToTensor"]
-    arguments: _Step | None = None
-
-
-class _Moments(_Step):
-    mean: float | list[float]
-    std: float | list[float]
-    inplace: bool = False
-
-
-class _Normalize(_Step):
-    name: Literal["Normalize"]
-    arguments: _Moments
-
-
 class _WsInfer(BaseModel):
     spec_version: Literal["1.0"] = "1.0"
     architecture: str | None = None
@@ -54,14 +23,11 @@ class _WsInfer(BaseModel):
     class_names: list[str]
     patch_size_pixels: int
     spacing_um_px: float
-    transform: list[Annotated[_Resize | _ToTensor | _Normalize, Field(discriminator="name")]]
+    transform: list[dict[str, Any]]
 
     def facts(self) -> dict[str, Any]:
         if self.num_classes != len(self.class_names):
             raise ValueError(f"num_classes is {self.num_classes}, but class_names has {len(self.class_names)}")
-        names = [step.name for step in self.transform]
-        if names != [name for name in ("Resize", "ToTensor", "Normalize") if name in names or name == "ToTensor"]:
-            raise ValueError("transform must be an optional Resize, ToTensor and an optional Normalize, in this order")
         facts: dict[str, Any] = {
             "architecture": self.architecture,
             "classes": [name.strip() for name in self.class_names],
@@ -72,11 +38,20 @@ class _WsInfer(BaseModel):
             "std": 1,
         }
         for step in self.transform:
-            if isinstance(step, _Resize):
-                size = step.arguments.size
-                facts["resize"] = size if isinstance(size, int) else (size[-1], size[0])
-            elif isinstance(step, _Normalize):
-                facts |= {"mean": step.arguments.mean, "std": step.arguments.std}
+            match step.get("name"), step.get("arguments") or {}:
+                case "Resize", {"size": size, **others} if size and not others:
+                    facts["resize"] = size[::-1] if isinstance(size, list) else size
+                case "Normalize", {"mean": mean, "std": std, **others} if (
+                    mean is not None and std and set(others) <= {"inplace"}
+                ):
+                    facts |= {"mean": mean, "std": std}
+                case "ToTensor", arguments if not arguments:
+                    pass
+                case _:  # to ignore a step or an argument would change the pixels
+                    raise ValueError(f"this transform is not supported: {step}")
+        names = [step["name"] for step in self.transform]
+        if names != [name for name in ("Resize", "ToTensor", "Normalize") if name in names or name == "ToTensor"]:
+            raise ValueError("transform must be an optional Resize, ToTensor and an optional Normalize, in this order")
         return facts
 
 
@@ -96,11 +71,10 @@ class _Timm(BaseModel):
         names, size = self.label_names, self.pretrained_cfg.input_size
         if isinstance(names, dict):
             names = [names[index] for index in sorted(names)]
+        options = {name: value for name, value in self.model_args.items() if not _NO_OPTION.search(name)}
         return {
             "architecture": self.architecture,
-            "architecture_options": {
-                name: value for name, value in self.model_args.items() if not _NO_OPTION.search(name)
-            },
+            "architecture_options": options,
             "classes": names or None,
             "tile": size and (size[2], size[1]),
             "mean": self.pretrained_cfg.mean,

@@ -36,7 +36,9 @@ def export_model(network: Network, card: Card, folder: Path, half_storage: bool 
     the file; all arithmetic stays in 32.
     """
     network = copy.deepcopy(network).cpu().float().for_inference().requires_grad_(False)
-    halved = _round_to_half(network) if half_storage else set()
+    halved = {name for name, value in network.named_parameters() if half_storage and value.ndim > 1}
+    for value in map(network.get_parameter, halved):
+        value.copy_(value.half())
     drawn = drawn_tiles(card)
     tiles = torch.from_numpy(np.stack([drawn[0], drawn[len(drawn) // 2], drawn[-1]]))
     try:
@@ -62,13 +64,6 @@ def export_model(network: Network, card: Card, folder: Path, half_storage: bool 
             with atomic(folder / file) as temporary:
                 shutil.move(trial / file, temporary)
     return write_card(folder, card)
-
-
-def _round_to_half(network: Network) -> set[str]:
-    matrices = {name: value for name, value in network.named_parameters() if value.ndim > 1}
-    for value in matrices.values():
-        value.copy_(value.half())
-    return set(matrices)
 
 
 def _to_onnx(network: Network, tiles: torch.Tensor, halved: set[str]) -> onnx.ModelProto:
