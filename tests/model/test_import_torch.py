@@ -14,6 +14,7 @@ from torchvision import transforms
 from tests.model.foreign import served, tiles
 from tests.support import results
 from tests.support.synthetic import picture, write_tiff
+from wsi_engine.backends.onnx import OnnxBackend
 from wsi_engine.errors import ModelError
 from wsi_engine.model.convert.importer import import_model
 from wsi_engine.model.networks import load_network
@@ -82,6 +83,26 @@ def test_a_wsinfer_model_with_one_output(tmp_path):
     model = import_model(source, tmp_path / "out", ANSWERS).model
     pixels = tiles(100, 100)
     np.testing.assert_allclose(served(model, pixels, ["Tumor"]), as_wsinfer_does(module, pixels), atol=1e-4)
+
+
+def test_a_checkpoint_with_one_output_is_a_regressor_only_if_that_is_said(tmp_path):
+    module, pixels = network(1), tiles(100, 100)
+    save_file(module.state_dict(), source := tmp_path / "a.safetensors")
+    with pytest.raises(ModelError, match="--output values"):
+        import_model(source, tmp_path / "out", FLAGS)
+    flags = FLAGS | dict.fromkeys(["classes", *ANSWERS]) | {"output": "values", "values": "cells"}
+    found = OnnxBackend(import_model(source, tmp_path / "out", flags).model).predict(list(pixels))
+    np.testing.assert_allclose(found, module(torch.stack([PREPARE(Image.fromarray(t)) for t in pixels])), atol=1e-4)
+
+
+def test_a_torchscript_segmenter_that_ends_in_a_sigmoid(tmp_path):
+    module = torch.nn.Sequential(torch.nn.Conv2d(3, 1, 9), torch.nn.Sigmoid())
+    with warnings.catch_warnings(action="ignore"):
+        torch.jit.trace(module, torch.zeros(1, 3, 64, 64)).save(source := tmp_path / "a.pt")
+    flags = FLAGS | {"output": "map", "resize": None}
+    with pytest.raises(ModelError, match="gives no logits"):
+        import_model(source, tmp_path / "out", flags | {"scores": "logits"}, trust_torchscript=True)
+    assert import_model(source, tmp_path / "out", flags, trust_torchscript=True).model.card.output_shape == (13, 13, 2)
 
 
 @pytest.mark.parametrize("weights", [False, True])
