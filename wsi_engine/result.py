@@ -66,6 +66,16 @@ class Result:
         return self.summary.needs_review
 
     @property
+    def review_reasons(self) -> tuple[str, ...]:
+        """Short codes; empty unless `needs_review`."""
+        return self.summary.review_reasons
+
+    @property
+    def score(self) -> float | None:
+        """The evidence of carcinoma (of any lesion, if the model knows none), from 0 to 1. The label turns at 0.5."""
+        return self.summary.score
+
+    @property
     def classes(self) -> tuple[str, ...]:
         """From least to most severe."""
         return self.summary.model.classes
@@ -175,9 +185,9 @@ class Result:
             picture = data_uri("jpeg", to_jpeg(fit(np.asarray(self.plot()), _NOTEBOOK_PX)))
         except SlideError as error:
             note = note or str(error)
-        values = words.value_lines(summary)
+        lines = [*words.value_lines(summary), *words.notes(summary)]
         context = {"name": words.slide_name(summary), "headline": words.headline(summary), "note": note}
-        return encodable(render("notebook", context | {"summary": summary, "picture": picture, "values": values}))
+        return encodable(render("notebook", context | {"summary": summary, "picture": picture, "lines": lines}))
 
 
 def load(path: PathLike) -> Result:

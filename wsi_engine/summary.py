@@ -25,8 +25,9 @@ class RegionSummary(_Record):
     id: int
     label: str
     counts: bool
-    """Whether it passes the card's least area and confidence, and so may decide the slide's label."""
+    """Whether it is taken for a lesion of its class when the slide is labelled."""
     area_mm2: float
+    diameter_mm: float | None = None
     confidence: float
     probabilities: dict[str, float]
     votes: dict[Fusion, str]
@@ -106,7 +107,9 @@ class Summary(_Record):
     label: str | None = None
     scope: Scope | None = None
     carcinoma: bool | None = None
+    score: float | None = None
     needs_review: bool = False
+    review_reasons: tuple[str, ...] = ()
     probabilities: dict[str, float] | None = None
     votes: dict[Fusion, str] | None = None
     deciding_region: int | None = None

@@ -43,18 +43,22 @@ def test_most_severe_first_and_failures_with_reasons(visit, output):
     expect(rows["cut"]).to_contain_text("incomplete: no label")
     assert rows["cut"].locator(".number").all_inner_texts() == [""] * 3
     expect(rows["speck"]).to_contain_text("needs review")
-    expect(rows["speck"]).to_contain_text("0.016 mm² scored as carcinoma")
+    expect(rows["speck"]).to_contain_text(
+        "scored as carcinoma, but too little or too unsurely for the label. It covers 0.016 mm²"
+    )
     expect(rows["invasive"].locator("img")).to_have_js_property("naturalWidth", 224)
     expect(page.locator("header")).to_contain_text(NOTICE)
     assert "private-folder" not in (output / "index.html").read_text()
 
 
 def test_a_carcinoma_that_needs_review_says_why(visit, colour_model, tmp_path):
-    patches = (("normal", (0, 0, 896, 896)), ("invasive", (0, 0, 384, 384)), ("in_situ", (640, 640, 768, 768)))
+    patches = (("normal", (0, 0, 896, 896)), ("in_situ", (0, 0, 384, 384)), ("invasive", (640, 640, 768, 768)))
     wsi_engine.run(write_svs(tmp_path / "a.svs", picture(900, 900, *patches)), model=colour_model, output=tmp_path)
     row = visit(tmp_path / "index.html").locator("tbody tr")
     expect(row).to_contain_text("needs review")
-    expect(row.locator(".note")).to_contain_text("further carcinoma regions")
+    expect(row.locator(".note")).to_have_text("The kind of lesion is a close call.")
+    page = visit(tmp_path / "a" / "report.html")
+    expect(page.locator(".review li")).to_have_text("The kind of lesion is a close call. See region 2.")
 
 
 def test_sorts_filters_and_remembers(visit, output):

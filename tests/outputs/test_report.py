@@ -88,9 +88,9 @@ def test_heatmap_lines_up_where_pixels_are_not_square(visit, colour_model, tmp_p
 
 def test_says_the_label_and_why(visit, summary):
     page = visit(page_of(summary))
-    expect(page.locator(".label")).to_have_text("invasive whole slide needs review")
+    expect(page.locator(".label")).to_have_text("invasive whole slide")
     expect(page.locator(".verdict")).to_contain_text("region 1, of 0.15 mm²")
-    expect(page.locator(".review")).to_contain_text("1 carcinoma region too small")
+    expect(page.locator(".verdict")).to_contain_text("Score 0.")
     assert page.locator("#votes .chosen").inner_text().split()[:2] == ["invasive", "9"]
     assert page.locator("#areas tr", has_text="benign").inner_text().split()[1] == "0.20"
     rows = [row.split() for row in page.locator("#regions tbody tr").all_inner_texts()]
@@ -159,7 +159,10 @@ def test_pan_zoom_and_a_true_scale_bar(visit, summary):
 def test_a_click_goes_to_a_region_or_a_tile(visit, summary):
     page = visit(page_of(summary))
     viewer = page.locator("#viewer").bounding_box()
-    for target in (page.locator(".review button"), page.locator("figure", has_text="region 3").get_by_text("Show on")):
+    for target in (
+        page.get_by_label("Go to region 3"),
+        page.locator("figure", has_text="region 3").get_by_text("Show on"),
+    ):
         page.get_by_role("button", name="Fit").click()
         target.click()
         left, top, right, bottom = on_screen(page, SPECK)
@@ -223,7 +226,7 @@ def test_one_image_tells_of_outvoted_carcinoma(visit, colour_model, tmp_path):
     pixels = picture(512, 384, ("normal", (0, 0, 512, 384)), ("invasive", (0, 0, 256, 128)))
     page = visit(page_of(run(write_tiff(tmp_path / "field.tif", pixels, tile=None), colour_model, tmp_path / "out")))
     expect(page.locator(".label")).to_have_text("normal one image needs review")
-    expect(page.locator(".review")).to_contain_text("2 tiles scored as carcinoma")
+    expect(page.locator(".review")).to_contain_text("scored as carcinoma, but too little")
 
 
 def test_a_region_of_interest_says_nothing_of_the_rest(visit, colour_model, slide, tmp_path):

@@ -27,17 +27,20 @@ class Heatmap:
     """(rows, columns): how much of each cell is tissue."""
     cells: Floats
     """(rows, columns, channels): the mean of the tiles over each cell; NaN off tissue."""
+    cell_classes: Indices
+    """(rows, columns): each cell's class; -1 off tissue."""
 
     @classmethod
     def of(cls, grid: Grid, tiles: Indices, values: Floats, shares: Floats) -> "Heatmap":
         cells = grid.cell_means(tiles, values)
         cells[shares == 0] = np.nan
-        return cls(grid, tiles, values, shares, cells)
+        classes = top_class(cells) if values.shape[1] else 0
+        return cls(grid, tiles, values, shares, cells, np.where(shares > 0, classes, -1))
 
     @cached_property
-    def cell_classes(self) -> Indices:
-        """Each cell's top class; -1 off tissue."""
-        return np.where(self.shares > 0, top_class(self.cells), -1)
+    def areas_mm2(self) -> Floats:
+        """(rows, columns): the tissue in each cell."""
+        return self.shares * np.float32(self.grid.cell_area_mm2)
 
     @cached_property
     def tile_of_cell(self) -> Indices:
@@ -58,7 +61,7 @@ class Heatmap:
             side += 1
         cells = divide_or_nan(sum_squares(np.nan_to_num(self.cells) * self.shares[..., None], side), sums[..., None])
         grid = Grid.over(self.grid.frame, (side * self.grid.x.stride_px, side * self.grid.y.stride_px))
-        return Heatmap(grid, np.argwhere(sums > 0), cells[sums > 0], sums / np.float32(side**2), cells)
+        return Heatmap.of(grid, np.argwhere(sums > 0), cells[sums > 0], sums / np.float32(side**2))
 
 
 def sum_squares(values: Floats, side: int) -> Floats:

@@ -18,10 +18,22 @@ _NEEDED = {"classes": ["classes"], "map": ["classes", "cell_px"], "values": ["va
 
 
 class RegionLimits(Strict):
-    """What a region must reach to decide a slide's label."""
+    """What a lesion must reach to decide a slide's label, and when that needs review. See docs/results.md."""
 
     min_area_mm2: float = Field(default=0.1, ge=0)
-    min_confidence: float = Field(default=0.5, ge=0, le=1)
+    """Of one region for a tile classifier; for a map, of all the evidence together."""
+    min_confidence: Share = 0.5
+    """A classifier's region counts from this probability on. A map's cell counts in full from it, and less below."""
+    false_share: Share = 0.005
+    """The share of healthy tissue that the model is expected to call a lesion. It is taken off the evidence."""
+    review_score: float = Field(default=0.25, gt=0, le=0.5)
+    """A score between this and 1 less this is a close call."""
+    min_image_share: Share = 0.06
+    """For a map: the share of a single image's tissue that must be lesion."""
+    min_class_area_mm2: float = Field(default=0.1, ge=0)
+    """For a map: the evidence with which a more severe class, such as invasive, outranks a larger, milder one."""
+    false_class_share: Share = 0.3
+    """For a map: the area that is expected to be given the more severe class by mistake, for each mm² of the milder."""
 
 
 class NetworkSpec(Strict):

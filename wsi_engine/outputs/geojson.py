@@ -42,7 +42,12 @@ def _tiles(analysis: Analysis) -> Iterator[dict[str, Any]]:
 def _regions(analysis: Analysis) -> Iterator[dict[str, Any]]:
     colours = class_colours(analysis.card)
     for region, outline in zip(analysis.summary.regions, analysis.outlines, strict=True):
-        measurements = {"area_mm2": region.area_mm2, "confidence": region.confidence, "counts": int(region.counts)}
+        measurements = {
+            "area_mm2": region.area_mm2,
+            "diameter_mm": region.diameter_mm,
+            "confidence": region.confidence,
+            "counts": int(region.counts),
+        }
         properties = {
             "objectType": "annotation",
             "name": f"{region.id}: {class_name(region.label)}" + ("" if region.counts else " (below limits)"),

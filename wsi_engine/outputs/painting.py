@@ -73,8 +73,8 @@ def channel_tints(analysis: Analysis, name: str) -> Tints:
 
 
 def outlined(analysis: Analysis) -> list[tuple[RegionSummary, BaseGeometry]]:
-    """The regions worth a line. One image is one region, whose outline would say nothing."""
-    if analysis.summary.scope == "image":
+    """The regions worth a line. To a classifier one image is one region, whose outline would say nothing."""
+    if analysis.summary.scope == "image" and analysis.card.output == "classes":
         return []
     return list(zip(analysis.summary.regions, analysis.outlines, strict=True))
 
@@ -102,12 +102,11 @@ def cell_px(analysis: Analysis, picture: Pixels) -> NDArray[np.float64]:
 
 
 def _cells_on(analysis: Analysis, colours: Pixels, picture: Pixels) -> Pixels:
-    """Spread a colour for each heatmap cell over the pixels of the picture."""
-    columns, rows = (
-        ((np.arange(count) + 0.5) / size).astype(int)
-        for size, count in zip(cell_px(analysis, picture), picture.shape[1::-1], strict=True)
-    )
-    return np.asarray(colours.take(columns, axis=1, mode="clip").take(rows, axis=0, mode="clip"))
+    """Spread a colour for each heatmap cell over the pixels of the picture: smoothly for a map, else in blocks."""
+    x, y = 1 / cell_px(analysis, picture)
+    to_cells = np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2]])
+    flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_LINEAR if analysis.card.output == "map" else cv2.INTER_NEAREST)
+    return cast(Pixels, cv2.warpAffine(colours, to_cells, picture.shape[1::-1], None, flags, cv2.BORDER_REPLICATE))
 
 
 def paint_heatmap(analysis: Analysis, picture: Pixels) -> Pixels:

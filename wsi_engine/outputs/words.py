@@ -1,7 +1,9 @@
 """How a result is put into words, alike on the terminal, in pictures and on pages."""
 
+import math
 from pathlib import PurePath
 
+from wsi_engine.analysis.review import REASONS
 from wsi_engine.common.text import encodable
 from wsi_engine.summary import Summary
 
@@ -49,6 +51,12 @@ def headline(summary: Summary) -> str:
     return f"{text}, needs review" if summary.needs_review else text
 
 
+def notes(summary: Summary) -> list[str]:
+    """Why the result needs review, then the other findings, as sentences."""
+    reasons = [REASONS.get(code, code) for code in summary.review_reasons]
+    return list(dict.fromkeys([*reasons, *(summary.quality.findings if summary.quality else ())]))
+
+
 def tint_note(summary: Summary) -> str:
     """How to read the heatmap over the slide."""
     if len(summary.model.classes) - len(summary.model.lesion_classes) == 1 and summary.tiles:
@@ -67,6 +75,11 @@ def area(area_mm2: float) -> str:
 
 def number(value: float) -> str:
     return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
+
+
+def score(value: float) -> str:
+    """Rounded down, so that 0.50 is never shown beside a label that fell short of it."""
+    return f"{math.floor(value * 100 + 1e-9) / 100:.2f}"
 
 
 def percent(share: float) -> str:

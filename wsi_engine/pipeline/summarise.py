@@ -1,17 +1,23 @@
 """From a slide's scored blocks to its analysis: heatmap, regions, label, status and quality."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
 import numpy as np
+from shapely.geometry.base import BaseGeometry
 
 from wsi_engine.analysis.fusion import tile_counts, vote
 from wsi_engine.analysis.heatmap import Heatmap
+from wsi_engine.analysis.judge import judge
+from wsi_engine.analysis.map_rule import classify_cells
 from wsi_engine.analysis.record import Analysis
-from wsi_engine.analysis.regions import Region, Verdict, judge_image, judge_slide, outline
+from wsi_engine.analysis.regions import Region, Verdict
+from wsi_engine.analysis.review import REASONS
 from wsi_engine.analysis.survey import Survey, is_stained
 from wsi_engine.common.arrays import Floats, Indices, Mask
 from wsi_engine.geometry.grid import Box
+from wsi_engine.geometry.outlines import diameter_mm, outline
 from wsi_engine.model import Card
 from wsi_engine.options import Fusion
 from wsi_engine.pipeline.plan import Plan
@@ -36,23 +42,23 @@ def summarise(blank: Summary, card: Card, plan: Plan, read: Callable[[Indices], 
     shares = plan.grid.cell_shares(analysed) if unreadable.any() else plan.shares
     values = np.empty((len(plan.tiles), 0), np.float32) if card.features else read(plan.tiles)
     heatmap = Heatmap.of(plan.grid, plan.tiles, values, shares)
-    tiles = heatmap.pooled() if card.output == "map" else heatmap
+    tiles = heatmap
+    if card.output == "map":
+        heatmap, tiles = classify_cells(heatmap, card), heatmap.pooled()
     quality = _quality(survey, analysed, unreadable, survey.inked_tissue & inside, damage)
 
-    verdict = None
-    if card.classes and shares.any():
-        verdict = (judge_image if plan.scope == "image" else judge_slide)(heatmap, card, blank.settings.fusion)
+    verdict = judge(heatmap, card, plan.scope, blank.settings.fusion) if card.classes and shares.any() else None
     regions = verdict.regions if verdict else ()
-    outlines = tuple(outline(plan.grid, region.cells) for region in regions)
+    outlines = tuple(outline(plan.grid, region.cells, analysed, region.area_mm2) for region in regions)
+    reasons = _review_reasons(survey, quality, card, verdict, damage)
     fields: dict[str, Any] = {
         "status": "ok" if shares.any() else "no_tissue",
         "scope": plan.scope,
-        "needs_review": bool(damage or survey.facts.doubts or (verdict and verdict.doubtful))
-        or quality.looks_like_he is False
-        or quality.ink_share >= _DOUBTFUL_INK_SHARE,
+        "needs_review": bool(reasons),
+        "review_reasons": tuple(reasons),
         "quality": quality,
         "regions": tuple(
-            _describe(number, region, shape.bounds, heatmap, card)
+            _describe(number, region, shape, heatmap, card)
             for number, (region, shape) in enumerate(zip(regions, outlines, strict=True), start=1)
         ),
         "tiles": len(tiles.tiles),
@@ -88,31 +94,52 @@ def incomplete_error(slide: object, damage: list[str]) -> str:
     return f"{slide}: was not read whole, so it has no label: {'; '.join(damage)}. {COPY_AGAIN}"
 
 
+def _review_reasons(
+    survey: Survey, quality: Quality, card: Card, verdict: Verdict | None, damage: list[str]
+) -> list[str]:
+    """Where a look could change the answer, as codes of `wsi_engine.analysis.review.REASONS`."""
+    reasons = []
+    if damage:
+        reasons.append("incomplete")
+    elif verdict:
+        reasons += verdict.review_reasons
+    if quality.looks_like_he is False:
+        reasons.append("not_he")
+    # Whatever is hidden cannot make the most severe label worse.
+    is_worst = verdict and card.lesion_classes and verdict.label == len(card.classes) - 1
+    if quality.ink_share >= _DOUBTFUL_INK_SHARE and not is_worst:
+        reasons.append("ink")
+    if survey.facts.doubts:
+        reasons.append("doubtful_scan")
+    return reasons
+
+
 def _label(verdict: Verdict, heatmap: Heatmap, card: Card) -> dict[str, Any]:
-    voters = heatmap.values[verdict.deciding.tiles] if verdict.deciding else heatmap.values
+    voters = heatmap.values[verdict.voters]
     return {
         "label": card.classes[verdict.label],
         "carcinoma": verdict.label >= card.first_carcinoma if card.carcinoma_classes else None,
+        # Rounded down, so that a score just short of a half does not reach it.
+        "score": None if verdict.score is None else math.floor(verdict.score * 1e6) / 1e6,
         "probabilities": _means(card, voters),
         "votes": _votes(card, voters),
-        "deciding_region": 1 if verdict.deciding else None,
+        "deciding_region": 1 if verdict.label >= card.first_lesion else None,
     }
 
 
-def _describe(
-    number: int, region: Region, bounds: tuple[float, float, float, float], heatmap: Heatmap, card: Card
-) -> RegionSummary:
+def _describe(number: int, region: Region, shape: BaseGeometry, heatmap: Heatmap, card: Card) -> RegionSummary:
     voters = heatmap.values[region.tiles]
     return RegionSummary(
         id=number,
         label=card.classes[region.label],
         counts=region.counts,
         area_mm2=round(region.area_mm2, 6),
+        diameter_mm=round(diameter_mm(shape, heatmap.grid.frame), 4),
         confidence=round(region.confidence, 6),
         probabilities=_means(card, voters),
         votes=_votes(card, voters),
         tile_counts=dict(zip(card.classes, tile_counts(voters).tolist(), strict=True)),
-        bounds_px=bounds,
+        bounds_px=shape.bounds,
     )
 
 
@@ -161,7 +188,7 @@ def _quality(survey: Survey, analysed: Mask, unreadable: Mask, inked: Mask, dama
     if inked_mm2 / total_mm2 >= _NOTABLE_INK_SHARE:
         findings.append(f"{inked_mm2 / total_mm2:.0%} of the tissue lies under ink and was left out.")
     if facts.looks_like_he is False:
-        findings.append("The stain does not look like H&E; a model trained on H&E says nothing about other stains.")
+        findings.append(REASONS["not_he"])
     if facts.scale_source == "objective power":
         findings.append(
             f"The file states no usable scale; {facts.frame.mpp_x:.3g} um/px was taken from its objective power."

@@ -9,8 +9,8 @@ from typing import get_args
 import numpy as np
 import shapely
 
+from wsi_engine.analysis.judge import judge as decide
 from wsi_engine.analysis.record import Analysis
-from wsi_engine.analysis.regions import judge_image, judge_slide
 from wsi_engine.common.version import __version__
 from wsi_engine.errors import UsageError
 from wsi_engine.options import Fusion, Options
@@ -90,14 +90,13 @@ def _run_one(engine: Engine, source: Source, example: Example, areas: Areas) -> 
     if summary.status != "ok":
         return Outcome(image.model_copy(update={"status": summary.status, "error": summary.error}), [], no_tiles)
     # A summary's own votes are those of one region. Under another rule, another region may decide the slide.
-    decide = judge_image if summary.scope == "image" else judge_slide
     truths = _tile_truths(analysis, example, areas)
     known = [index for index, truth in enumerate(truths) if truth]
     answer = {
         "status": "ok",
         "label": summary.label,
         "correct": summary.label in example.classes if example.label else None,
-        "votes": {rule: card.classes[decide(heatmap, card, rule).label] for rule in get_args(Fusion)},
+        "votes": {rule: card.classes[decide(heatmap, card, summary.scope, rule).label] for rule in get_args(Fusion)},
         "probabilities": summary.probabilities,
         "tiles_judged": len(known),
     }

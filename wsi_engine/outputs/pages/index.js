@@ -3,7 +3,7 @@
 const $ = (selector) => document.querySelector(selector);
 const { rows, severalModels } = JSON.parse($("#rows").textContent);
 const PAGE = 60;
-const FIGURES = { probability: "Probability", lesion: "Lesion mm²", tissue: "Tissue mm²" };
+const FIGURES = { score: "Score", lesion: "Lesion mm²", tissue: "Tissue mm²" };
 const body = $("tbody"), headers = [...document.querySelectorAll("[data-sort]")];
 const fold = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
 const byName = new Intl.Collator(undefined, { numeric: true }).compare;

@@ -38,7 +38,7 @@ def _severity(summary: Summary) -> tuple[int, int, float]:
     if label in (model.carcinoma_classes or model.lesion_classes):
         return 6, rank, summary.area_mm2[label]
     if summary.needs_review:
-        return 3, 0, _area_mm2(summary, model.carcinoma_classes)
+        return 3, 0, summary.score or 0
     return 2 if label in model.lesion_classes else 0, rank, _area_mm2(summary, model.lesion_classes)
 
 
@@ -47,13 +47,11 @@ def _area_mm2(summary: Summary, classes: tuple[str, ...]) -> float:
 
 
 def _note(summary: Summary) -> str:
-    if summary.error or not summary.quality:
+    if summary.error:
         return words.reason(summary)
-    notes = [*summary.quality.findings, *(f"{line}." for line in words.value_lines(summary)[:3])]
-    if summary.carcinoma is False and (area_mm2 := _area_mm2(summary, summary.model.carcinoma_classes)):
-        notes.insert(0, f"{words.area(area_mm2)} mm² scored as carcinoma, but did not decide the label.")
-    elif summary.carcinoma and summary.needs_review and not notes:
-        notes.append("It has further carcinoma regions that are too small or too uncertain to count.")
+    notes = [*words.notes(summary), *(f"{line}." for line in words.value_lines(summary)[:3])]
+    if "possible_carcinoma" in summary.review_reasons:
+        notes.insert(1, f"It covers {words.area(_area_mm2(summary, summary.model.carcinoma_classes))} mm².")
     return " ".join(notes)
 
 
@@ -71,11 +69,12 @@ def _row(folder: Path, summary: Summary, name: str) -> dict[str, object]:
     }
     if summary.status == "ok" and quality:
         row["tissue"] = _cell(quality.tissue_mm2, words.area(quality.tissue_mm2))
-    if label is not None and summary.probabilities:
+    if summary.score is not None:
+        row["score"] = _cell(summary.score, words.score(summary.score))
+    if label is not None:
         lesion_mm2 = _area_mm2(summary, summary.model.lesion_classes)
         row |= {
             "colour": to_hex(class_colours(summary.model)[label]),
-            "probability": _cell(summary.probabilities[label], f"{summary.probabilities[label]:.2f}"),
             "lesion": _cell(lesion_mm2, words.area(lesion_mm2)),
         }
     return {key: value for key, value in row.items() if value}

@@ -29,6 +29,7 @@ def _environment(package: str) -> Environment:
         "area": words.area,
         "percent": words.percent,
         "number": words.number,
+        "score": words.score,
         "hex": to_hex,
     }
     environment.globals |= {"notice": NOTICE, "scopes": words.SCOPES, "asset": _asset, "script_hash": _script_hash}

@@ -15,6 +15,7 @@ from wsi_engine.outputs.pages.layers import make_layers
 from wsi_engine.outputs.pages.rendering import data_uri, render
 from wsi_engine.outputs.painting import VEIL_OPACITY, scale_bar, tint_opacity, to_jpeg
 from wsi_engine.slide.base import COPY_AGAIN
+from wsi_engine.summary import RegionSummary, Summary
 
 _MAX_LISTED = 200
 
@@ -33,7 +34,7 @@ def write_report(analysis: Analysis, path: Path) -> None:
     summary, card, layers = analysis.summary, analysis.card, make_layers(analysis)
     deciding = summary.regions[0] if summary.deciding_region else None
     counts = {}
-    if card.classes:
+    if card.output == "classes":
         counts = dict(zip(card.classes, tile_counts(analysis.heatmap.values).tolist(), strict=True))
     facts = layers["facts"]
     context = {
@@ -49,12 +50,8 @@ def write_report(analysis: Analysis, path: Path) -> None:
         "copy_again": COPY_AGAIN,
         "deciding": deciding,
         "tile_counts": deciding.tile_counts if deciding else counts,
-        "slight_carcinoma": [
-            region for region in summary.regions if region.label in card.carcinoma_classes and not region.counts
-        ],
-        "outvoted": sum(counts[name] for name in card.carcinoma_classes)
-        if summary.scope == "image" and summary.carcinoma is False
-        else 0,
+        "notes": words.notes(summary),
+        "doubted": _doubted(summary),
         "slide_tissue_mm2": analysis.survey.area_mm2(analysis.survey.tissue),
         "tiles": [_tile(analysis, close_up) for close_up in analysis.close_ups],
         "from_store": PurePath(summary.slide).name == STORE_NAME,
@@ -66,6 +63,16 @@ def write_report(analysis: Analysis, path: Path) -> None:
         "max_listed": _MAX_LISTED,
     }
     write_text(path, render("report", context))
+
+
+def _doubted(summary: Summary) -> list[RegionSummary]:
+    """The regions that would give a more severe label if they counted, where that is a reason for review."""
+    if not {"possible_carcinoma", "possible_lesion", "uncertain_class"} & set(summary.review_reasons):
+        return []
+    model = summary.model
+    worse = set(model.classes[model.classes.index(summary.label) + 1 :]) if summary.label else set()
+    worse &= set(model.carcinoma_classes or model.lesion_classes)
+    return sorted((region for region in summary.regions if region.label in worse), key=lambda region: -region.area_mm2)
 
 
 def _by_test(accuracy: Mapping[str, float]) -> dict[str, dict[str, float]]:

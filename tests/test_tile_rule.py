@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wsi_engine.analysis.heatmap import Heatmap
-from wsi_engine.analysis.regions import judge_image, judge_slide, outline
+from wsi_engine.analysis.tile_rule import judge_image, judge_slide
 from wsi_engine.geometry.grid import Box, Frame, Grid
 from wsi_engine.model import Card, RegionLimits
 
@@ -41,13 +41,13 @@ def heatmap_of(*rows):
 def test_a_small_invasive_focus_touching_a_large_benign_area_decides(rule):
     verdict = judge_slide(heatmap_of("bbbbbbbb..", "bbbbbbbbVV", "bbbbbbbbVV", "bbbbbbbb.."), CARD, rule)
     assert [(region.label, round(region.area_mm2, 4)) for region in verdict.regions] == [(3, 0.04), (1, 0.32)]
-    assert (verdict.label, verdict.doubtful) == (3, False)
+    assert (verdict.label, verdict.review_reasons) == (3, ())
 
 
-@pytest.mark.parametrize("rows", [("bbbb.V", "bbbb.."), ("bbbb??", "bbbb??")], ids=["small", "unsure"])
+@pytest.mark.parametrize("rows", [("bbbb.V", "bbbb.V"), ("bbbb??", "bbbb??")], ids=["small", "unsure"])
 def test_carcinoma_below_the_limits_is_listed_and_doubted(rows):
     verdict = judge_slide(heatmap_of(*rows), CARD, "majority")
-    assert (verdict.label, verdict.doubtful) == (1, True)
+    assert (verdict.label, verdict.review_reasons) == (1, ("possible_carcinoma",))
     assert [(region.label, region.counts) for region in verdict.regions] == [(1, True), (3, False)]
 
 
@@ -63,29 +63,33 @@ def test_doubt_between_kinds_of_carcinoma_does_not_clear_a_slide():
 
 def test_one_invasive_cell_does_not_turn_a_large_in_situ_lesion_invasive():
     verdict = judge_slide(heatmap_of("sssV", "sss."), CARD, "max")
-    assert (verdict.label, verdict.doubtful) == (2, True)
+    assert (verdict.label, verdict.review_reasons) == (2, ("uncertain_class",))
+
+
+def test_a_milder_satellite_needs_no_review():
+    verdict = judge_slide(heatmap_of("VVV.s", "VVV.."), CARD, "majority")
+    assert (verdict.label, verdict.review_reasons) == (3, ())
 
 
 def test_an_image_is_one_region():
     heatmap = heatmap_of("bbb.", "bbVV", "b.VV")
     verdict = judge_image(heatmap, CARD, "majority")
-    assert (verdict.label, verdict.doubtful, len(verdict.regions[0].tiles)) == (1, True, 12)
+    assert (verdict.label, verdict.review_reasons, len(verdict.voters)) == (1, ("possible_carcinoma",), 12)
     assert judge_slide(heatmap, CARD, "majority").label == 3
 
 
 @given(st.integers(0, 10**6), st.sampled_from([0, 0.3, 0.5, 0.75]), st.sampled_from(RULES))
-def test_regions_are_valid_polygons_that_share_out_the_lesion_cells(seed, overlap, rule):
+def test_regions_share_out_the_lesion_cells(seed, overlap, rule):
     rng = np.random.default_rng(seed)
     grid = Grid.over(Frame.at_scale(Box(7, 9, 1300, 1111), (0.49, 0.53), 1, (100, 100)), (100, 100), overlap)
     shares = grid.cell_shares(rng.random((9, 9)) < 0.8)
     tiles = grid.tiles_over(shares > 0)
     heatmap = Heatmap.of(grid, tiles, rng.dirichlet([0.2] * 4, len(tiles)).astype(np.float32), shares)
-    taken, (across, down) = np.zeros(shares.shape, int), grid.cell_edges()
-    for region in judge_slide(heatmap, CARD, rule).regions:
-        shape, (rows, columns) = outline(grid, region.cells), region.cells.T
+    taken, verdict = np.zeros(shares.shape, int), judge_slide(heatmap, CARD, rule)
+    assert (verdict.score >= 0.5) == (verdict.label >= 2)
+    for region in verdict.regions:
+        rows, columns = region.cells.T
         taken[rows, columns] += 1
-        assert shape.is_valid
-        assert shape.area == pytest.approx((np.diff(across)[columns] * np.diff(down)[rows]).sum())
         assert region.tiles.min() >= 0
         assert region.label >= 2 or heatmap.cell_classes[rows, columns].max() < 2
     assert np.array_equal(taken, heatmap.cell_classes >= 1)
