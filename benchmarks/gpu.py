@@ -41,7 +41,6 @@ def ours(slide: Path, model_name: str, backend: str) -> Row:
     from wsi_engine.model import load_model
     from wsi_engine.model.drawn import drawn_tiles
     from wsi_engine.options import Options
-    from wsi_engine.pipeline import batch  # noqa: F401 (imports are not timed, here or in the plain loop)
 
     model = load_model(model_name)
     choice = open_backend(model.reference, model.sha256, backend)
@@ -51,8 +50,10 @@ def ours(slide: Path, model_name: str, backend: str) -> Row:
         lambda: choice.backend.predict(tiles), 4 if on_gpu else Options().threads, _NETWORK_S
     )
     with tempfile.TemporaryDirectory() as output:
+        options = {"model": model_name, "backend": backend}
+        wsi_engine.run(slide, output=Path(output, "warm"), **options)  # its child process loads the model once
         started = time.perf_counter()
-        summary = wsi_engine.run(slide, model=model_name, backend=backend, output=output).summary
+        summary = wsi_engine.run(slide, output=Path(output, "timed"), **options).summary
         seconds = time.perf_counter() - started
     return Row("ONNX Runtime on the CPU" if backend == "onnx" else choice.reason, summary.tiles, seconds, network)
 
@@ -61,20 +62,20 @@ def plain(slide: Path, model_name: str, _: str) -> Row:
     import torch
 
     from benchmarks.gpu_plain import BATCH, Tiles, score, score_slide
+    from benchmarks.planned import planned
     from wsi_engine.model.networks import load_network
     from wsi_engine.options import Options
-    from wsi_engine.pipeline.engine import Engine
-    from wsi_engine.pipeline.run import Stages
-    from wsi_engine.slide.sources import find_one
 
     options, device = Options(model=model_name), "cuda" if torch.cuda.is_available() else "cpu"
-    with Engine(options) as engine, Stages(engine, find_one(slide)) as stages:
-        plan = stages.plan()
-    network, (width, height) = load_network(engine.model).to(device), plan.chunk_px
+    with planned(slide, options) as (opened, plan):
+        model = opened.jobs[0].model
+    network, (width, height) = load_network(model).to(device), model.card.tile_px
     pixels = torch.randint(256, (BATCH, height, width, 3), dtype=torch.uint8, pin_memory=device == "cuda")
     batches = [pixels] * (8 if device == "cuda" else 1)
     rate = BATCH * len(batches) * calls_a_second(lambda: score(network, batches, device), 1, _NETWORK_S)
-    tiles = Tiles(str(slide), plan.grid.slide_boxes(plan.tiles).tolist(), (width, height))
+    frame = plan.grid.frame
+    boxes = plan.windows.boxes(plan.windows.over(plan.tiles)) * ([frame.step_x, frame.step_y] * 2)
+    tiles = Tiles(str(slide), boxes.astype(int).tolist(), (width, height))
     multiprocessing.set_start_method(None, force=True)  # the platform's own, not the one that this process came by
     started = time.perf_counter()
     count = len(score_slide(network, tiles, device, options.threads))

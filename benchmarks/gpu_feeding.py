@@ -48,24 +48,19 @@ class FixedLatency:
 
 
 def measure(slide: str, model: str, workers: int | None, latency_s: float, rounds: int) -> None:
+    from benchmarks.planned import blocks_of, planned
     from wsi_engine.backends import Choice, choice
     from wsi_engine.backends.batching import BatchedBackend, batch_for
     from wsi_engine.execution.blocks import prepare
     from wsi_engine.options import Options
-    from wsi_engine.pipeline.engine import Engine
-    from wsi_engine.pipeline.run import Stages
-    from wsi_engine.slide.sources import find_one
+    from wsi_engine.pipeline.infer import infer
 
     options = Options(model=model, workers=workers)
-    with (
-        Engine(options) as engine,
-        Stages(engine, find_one(slide)) as stages,
-        ThreadPoolExecutor(options.threads) as pool,
-    ):
-        device = FixedLatency(engine.card, batch_for(engine.card), latency_s)
-        stand_in = Choice(BatchedBackend("stand-in", device, engine.card.output_shape), "no GPU")
-        plan = stages.plan()
-        job, blocks = stages.job(plan), [plan.block(index) for index in range(len(plan.members))]
+    with planned(slide, options) as (opened, plan), ThreadPoolExecutor(options.threads) as pool:
+        card = opened.jobs[0].card
+        device = FixedLatency(card, batch_for(card), latency_s)
+        stand_in = Choice(BatchedBackend("stand-in", device, card.output_shape), "no GPU")
+        blocks = blocks_of(opened, plan)
 
         def rate(work) -> float:
             started = time.perf_counter()
@@ -73,11 +68,15 @@ def measure(slide: str, model: str, workers: int | None, latency_s: float, round
             return len(plan.tiles) / (time.perf_counter() - started)
 
         def only_prepare() -> None:
-            list(pool.map(lambda block: prepare(job, block).seconds, blocks))
+            list(pool.map(lambda block: prepare(block).seconds, blocks))
+
+        def feed() -> None:
+            opened.jobs[0].clean_up()  # or the last round's predictions would be used
+            infer(opened, opened.jobs, [plan])
 
         only_prepare()  # so that neither side reads from a cold disk
         with patch.object(choice, "_open", lambda *_: stand_in):
-            pairs = [(rate(only_prepare), rate(lambda: stages.infer(plan))) for _ in range(rounds)]
+            pairs = [(rate(only_prepare), rate(feed)) for _ in range(rounds)]
     alone, fed = (statistics.median(rates) for rates in zip(*pairs, strict=True))
     shares = [after / before for before, after in pairs]
     print(f"{len(plan.tiles)} tiles of {model}, {options.threads} threads, median of {rounds} rounds")

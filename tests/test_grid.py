@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wsi_engine.geometry.grid import Axis, Box, Frame, Grid
+from wsi_engine.geometry.windows import Windows
 
 
 @st.composite
@@ -64,7 +65,8 @@ def test_a_cells_central_tile_covers_it(extent, tile, share):
     assert (axis.tiles[1][axis.central_tile] >= axis.cells[1]).all()
 
 
-@given(grids(), st.integers(1, 9))
-def test_blocks_hold_each_tile_once(grid, side):
-    tiles = grid.tiles_over(grid.cell_shares(sparse_mask(grid, 0)) > 0)
-    assert sorted(np.concatenate(grid.blocks(tiles, side))) == list(range(len(tiles)))
+@given(grids(), st.integers(1, 9), st.integers(1, 9))
+def test_windows_hold_each_tile_once(grid, across, down):
+    tiles, windows = grid.tiles_over(grid.cell_shares(sparse_mask(grid, 0)) > 0), Windows(grid, across, down)
+    held = windows.tiles_of(windows.over(tiles)).tolist()
+    assert len(held) == len(set(map(tuple, held))) and set(map(tuple, held)) >= set(map(tuple, tiles.tolist()))

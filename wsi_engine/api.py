@@ -2,14 +2,12 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 
 from wsi_engine.common.signatures import keywords_of
-from wsi_engine.errors import SlideError
+from wsi_engine.errors import SlideError, UsageError
 from wsi_engine.options import Options, PathLike
 from wsi_engine.pipeline.batch import run_batch, tile_batch
-from wsi_engine.pipeline.engine import Engine
 from wsi_engine.result import Result, load
 from wsi_engine.slide.sources import find_one, find_sources
 
@@ -22,9 +20,8 @@ def run(slide: PathLike, options: Options) -> Result:
 
     Raises SlideError if it fails, for whatever cause. One that was read only in part gives a result without a label.
     """
-    source = find_one(slide)
-    with Engine(options) as engine:
-        (summary,) = run_batch(engine, [source])
+    _check_one_model(options, "run_many() takes several")
+    (summary,) = run_batch(options, [find_one(slide)])
     if summary.status == "failed":
         raise SlideError(summary.error)
     return Result(summary)
@@ -32,10 +29,12 @@ def run(slide: PathLike, options: Options) -> Result:
 
 @keywords_of(Options)
 def run_many(inputs: PathLike | Iterable[PathLike], options: Options) -> list[Result]:
-    """Analyse slides, folders and lists with one loaded model. A slide that fails gives a result that says why."""
+    """Analyse slides, folders and lists, and give a result for each slide and model, in the order of both.
+
+    A slide that fails gives a result that says why.
+    """
     sources = find_sources([inputs] if isinstance(inputs, str | os.PathLike) else list(inputs), options.output_dir)
-    with Engine(options) as engine:
-        return [Result(summary) for summary in run_batch(engine, sources)]
+    return [Result(summary) for summary in run_batch(options, sources)]
 
 
 @keywords_of(Options)
@@ -44,10 +43,13 @@ def tile(slide: PathLike, options: Options) -> Path:
 
     The store of a damaged slide remembers that, and its result is "incomplete".
     """
-    source = find_one(slide)
-    # These two change no pixel, so they must not have a store made again.
-    with Engine(replace(options, fusion=Options.fusion, backend=Options.backend)) as engine:
-        (tiled,) = tile_batch(engine, [source])
+    _check_one_model(options, "`wsi-engine tile` takes several")
+    (tiled,) = tile_batch(options, [find_one(slide)])
     if tiled.store is None:
         raise SlideError(tiled.error)
     return tiled.store
+
+
+def _check_one_model(options: Options, remedy: str) -> None:
+    if len(options.models) > 1:
+        raise UsageError(f"{len(options.models)} models were given, but this function gives one answer. {remedy}.")

@@ -1,7 +1,10 @@
 """The options of a run, defined once for the command line, the Python API and the flows."""
 
+import hashlib
 import math
 import os
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from pathlib import Path
@@ -17,6 +20,7 @@ MPP_RANGE = (0.05, 100.0)
 """Scales outside this range come from no light microscope: they are placeholders or a wrong unit."""
 MAX_OVERLAP = 0.9
 MAX_WORKERS = 1024
+MAX_MODELS = 16
 
 
 def _about(text: str, metavar: str | None = None) -> dict[str, str | None]:
@@ -26,8 +30,9 @@ def _about(text: str, metavar: str | None = None) -> dict[str, str | None]:
 @dataclass(frozen=True, kw_only=True)
 class Options:
     output: str | Path = field(default="results", metadata=_about("Folder for the results.", "DIR"))
-    model: str | Path = field(
-        default="breast", metadata=_about("A bundled model, a folder or a hub name.", "NAME|FOLDER")
+    model: str | Path | Sequence[str | Path] = field(
+        default="breast",
+        metadata=_about("A bundled model, a folder or a hub name. Several share one reading.", "NAME|FOLDER"),
     )
     mpp: float | None = field(default=None, metadata=_about("Scale in um/px; overrides what a file says.", "X"))
     overlap: float | None = field(
@@ -46,13 +51,16 @@ class Options:
     """An address or, in Python, a `distributed.Client`."""
 
     def __post_init__(self) -> None:
+        if not 1 <= len(self.models) <= MAX_MODELS:
+            raise UsageError(f"--model names {len(self.models)} models. Give 1 to {MAX_MODELS}.")
         for name, value, kind, (low, high) in (
             ("mpp", self.mpp, Real, MPP_RANGE),
             ("overlap", self.overlap, Real, (0, MAX_OVERLAP)),
             ("workers", self.workers, Integral, (1, MAX_WORKERS)),
         ):
             if value is not None and not issubclass(type(value), kind):
-                raise UsageError(f"--{name} {value!r} is not a {'whole ' * (kind is Integral)}number. Give one.")
+                wanted = "whole number" if kind is Integral else "number"
+                raise UsageError(f"--{name} {value!r} is not a {wanted}. Give one.")
             if value is not None and not (math.isfinite(value) and low <= value <= high):
                 raise UsageError(f"--{name} {value:g} is out of range. Give a value from {low:g} to {high:g}.")
         for name, choice, choices in (
@@ -66,6 +74,27 @@ class Options:
     @property
     def output_dir(self) -> Path:
         return Path(self.output).expanduser().resolve()
+
+    @property
+    def models(self) -> list[str | Path]:
+        """Each one once."""
+        return [self.model] if isinstance(self.model, str | os.PathLike) else list(dict.fromkeys(self.model))
+
+    @property
+    def outputs(self) -> dict[Path, str | Path]:
+        """The models by their output folders. Several get a folder each, named after the model's own."""
+        if len(self.models) == 1:
+            return {self.output_dir: self.models[0]}
+        places = [os.path.abspath(Path(model).expanduser()) for model in self.models]  # noqa: PTH100 (links keep their names)
+        # Without a hub name's revision, and without what would hide a folder or keep QuPath from opening it.
+        names = [re.sub(r"(?i)^\.|\.(?=zarr)", "_", Path(place).name.partition("@")[0]) or "_" for place in places]
+        folded = [name.casefold() for name in names]
+        outputs = {}
+        for model, place, name in zip(self.models, places, names, strict=True):
+            if folded.count(name.casefold()) > 1:
+                name += "-" + hashlib.sha256(os.fsencode(place)).hexdigest()[:8]
+            outputs[self.output_dir / name] = model
+        return outputs
 
     @property
     def threads(self) -> int:

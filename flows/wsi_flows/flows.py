@@ -1,9 +1,14 @@
 """The flows. Besides their own parameters, both take every option of `wsi-engine run`, by the same name."""
 
+from functools import partial
 from pathlib import Path
 
-from prefect import flow, get_run_logger
+import cloudpickle
+from prefect import flow
 from prefect.client.schemas.objects import State
+from prefect.context import hydrated_context, serialize_context
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed
 
@@ -11,18 +16,16 @@ from wsi_engine.common.names import SLIDES_CSV
 from wsi_engine.common.text import printable
 from wsi_engine.errors import SlideError, TransientError
 from wsi_engine.options import Options
-from wsi_engine.outputs.words import headline
-from wsi_engine.pipeline.batch import slide_folders
-from wsi_engine.pipeline.engine import Engine
+from wsi_engine.pipeline import Engine, Slide, prepare_outputs, run_batch
 from wsi_engine.result import Result
 from wsi_engine.slide.sources import find_one, find_sources
-from wsi_engine.storage.listings import Catalogue
+from wsi_engine.storage.listings import Listings
 from wsi_engine.summary import Summary
-from wsi_flows.artifacts import show_cohort, show_slide
+from wsi_flows.artifacts import show_cohort
 from wsi_flows.liveness import showing_life
 from wsi_flows.names import BAD_SLIDE, COHORT_FLOW, SLIDE_FLOW, SUPERSEDED
 from wsi_flows.parameters import option_parameters, path_from_text
-from wsi_flows.tasks import SlideRun
+from wsi_flows.tasks import SlideTasks
 
 
 def _slide_name() -> str:
@@ -33,8 +36,8 @@ def _slide_name() -> str:
 @option_parameters
 def slide(
     path: str | Path, *, keep_tiles: bool = False, stamp: str | None = None, options: Options
-) -> Result | State[None]:
-    """Analyse one slide: plan, tile into Zarr, infer, fuse, publish.
+) -> Result | list[Result] | State[None]:
+    """Analyse one slide: survey, plan, tile into Zarr, infer, fuse, publish. Several models give a result each.
 
     Args:
         path: A slide, an image or a tile store, as the worker sees it.
@@ -45,19 +48,21 @@ def slide(
     if stamp is not None and stamp != source.stamp():
         message = f"{source.path}: has changed since it was handed over, or this worker cannot see it."
         return Cancelled(name=SUPERSEDED, message=printable(message))
-    folder = slide_folders(output, [source])[source]
+    prepare_outputs(options)
     with showing_life(output, str(flow_run.id)), Engine(options) as engine:
-        run = SlideRun(engine, source, folder, keep_tiles=keep_tiles)
-        summary = run.complete(alone=True)
+        tasks = SlideTasks(Slide(engine, source), keep_tiles=keep_tiles)
+        summaries = tasks.complete()
         if stamp is None:  # the watcher keeps the listings of its runs, without reading every summary for each
-            catalogue = Catalogue(output)
-            catalogue.note_change()
-            catalogue.refresh()
-        _report(run, summary)
-    if summary.is_whole:
-        return Result(summary)
-    message = printable(str(summary.error))
-    if run.is_hopeless:
+            listings = Listings(options.outputs)
+            listings.note_change()
+            listings.refresh()
+        tasks.report(summaries)
+    errors = [str(summary.error) for summary in summaries if not summary.is_whole]
+    if not errors:
+        results = [Result(summary) for summary in summaries]
+        return results if len(results) > 1 else results[0]
+    message = printable(errors[0])
+    if tasks.is_hopeless:
         return Failed(name=BAD_SLIDE, message=message, data=SlideError(message))
     return Failed(message=message, data=TransientError(message))
 
@@ -73,25 +78,24 @@ def cohort(inputs: list[str | Path], *, keep_tiles: bool = False, options: Optio
     """
     output = options.output_dir
     sources = find_sources([path_from_text(each) for each in inputs], output)
-    catalogue, summaries = Catalogue(output), list[Summary]()
-    with Engine(options) as engine:
-        try:
-            for source, folder in slide_folders(output, sources).items():
-                run = SlideRun(engine, source, folder, keep_tiles=keep_tiles)
-                summaries.append(run.complete(alone=False))
-                catalogue.note_change()
-                catalogue.refresh(now=False)
-                if run.worked:
-                    _report(run, summaries[-1])
-        finally:
-            catalogue.refresh()
+    work = partial(_in_cohort, cloudpickle.dumps(serialize_context()), keep_tiles)
+    summaries = list(run_batch(options, sources, work=work, at_once=1))
     show_cohort(summaries)
     if bad := sum(not summary.is_whole for summary in summaries):
-        message = printable(f"{bad} of {len(summaries)} slides failed or are incomplete: see {output / SLIDES_CSV}.")
+        tables = ", ".join(str(each / SLIDES_CSV) for each in options.outputs)
+        message = printable(f"{bad} of {len(summaries)} slides failed or are incomplete: see {tables}.")
         return Failed(message=message, data=SlideError(message))
     return [Result(summary) for summary in summaries]
 
 
-def _report(run: SlideRun, summary: Summary) -> None:
-    get_run_logger().info("%s", printable(f"{run.source.path.name}: {headline(summary)}"))
-    show_slide(summary, run.folder.id)
+def _in_cohort(context: bytes, keep_tiles: bool, slide: Slide) -> list[Summary]:
+    """One slide's tasks, in the batch's child process, where a decoder that crashes cannot end the flow."""
+    with hydrated_context(cloudpickle.loads(context)):
+        tasks = SlideTasks(slide, keep_tiles=keep_tiles)
+        summaries = tasks.complete()
+        if tasks.worked:
+            tasks.report(summaries)
+            # Both send in the background, and the child may be stopped as soon as this returns.
+            APILogWorker.drain_all()
+            EventsWorker.drain_all()
+    return summaries

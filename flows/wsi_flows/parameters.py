@@ -27,9 +27,10 @@ def option_parameters(function: Callable[..., _R]) -> Callable[..., _R]:
 
 def as_parameters(options: Options, *, keep_tiles: bool) -> dict[str, Any]:
     """With absolute paths, since a run starts in another folder. Raises UsageError for a model that is not there."""
+    models = [load_model(model).reference for model in options.models]
     return {option.name: getattr(options, option.name) for option in fields(Options)} | {
         "output": str(options.output_dir),
-        "model": load_model(options.model).reference,
+        "model": models if len(models) > 1 else models[0],
         "roi": options.roi and str(Path(options.roi).expanduser().resolve()),
         "keep_tiles": keep_tiles,
     }

@@ -1,34 +1,23 @@
-"""The engine's stages as Prefect tasks. They run in the flow's process, and hand each other live objects."""
+"""The engine's stages as Prefect tasks. They run in one process, and hand each other live objects."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
-from wsi_engine.analysis.record import Analysis
 from wsi_engine.common.names import STORE_NAME
 from wsi_engine.common.text import printable
 from wsi_engine.errors import SlideError, TransientError, UsageError, explain
-from wsi_engine.execution.blocks import Scored
-from wsi_engine.pipeline import publish as publishing
-from wsi_engine.pipeline import tiling
-from wsi_engine.pipeline.batch import tile_batch
-from wsi_engine.pipeline.engine import Engine
-from wsi_engine.pipeline.failures import as_ours
-from wsi_engine.pipeline.guarded import process
-from wsi_engine.pipeline.plan import Plan
-from wsi_engine.pipeline.run import Stages
-from wsi_engine.slide.sources import Source
-from wsi_engine.storage.output_folder import SlideFolder
+from wsi_engine.outputs.words import headline
+from wsi_engine.pipeline import Job, Plan, Slide, as_slide_error, run_slide, run_stage, tile_slide, write_stores
 from wsi_engine.summary import Summary
+from wsi_flows.artifacts import show_slide
 from wsi_flows.gpu import gpu_slot
 
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
 _RETRY_DELAYS_S = [2.0, 10.0, 30.0]
 _LOG_EVERY_S = 30
 _FLOW_MARK = ".kept-by-flow"
@@ -36,144 +25,105 @@ _FLOW_MARK = ".kept-by-flow"
 
 
 class _ChangedError(TransientError):
-    """The slide is no longer the one that was planned: only a new run can cure that."""
+    """The slide is no longer the one that was surveyed: only a new run can cure that."""
 
 
-class SlideRun:
+class SlideTasks:
     """One slide's way through the tasks."""
 
-    def __init__(self, engine: Engine, source: Source, folder: SlideFolder, *, keep_tiles: bool) -> None:
-        self.engine = engine
-        self.source = source
-        self.folder = folder
-        self.keep_tiles = keep_tiles and not source.is_store
+    def __init__(self, slide: Slide, *, keep_tiles: bool) -> None:
+        self.slide = slide
+        self.keep_tiles = keep_tiles and not slide.source.is_store
         self.worked = False
         """False if the result was there already."""
         self.is_hopeless = False
         """Whether it failed in a way that no further run can cure."""
         self._logger = get_run_logger()
         self._logged = time.monotonic()
+        slide.progress = self._log_progress
 
-    def complete(self, *, alone: bool) -> Summary:
-        summary = process(
-            publishing.ANALYSE, self.engine, self.source, self.folder, self._log_progress, alone=alone, do=self._work
-        )
-        self.is_hopeless |= summary.status == "incomplete"
-        store = Path(summary.output, STORE_NAME)
-        if self.keep_tiles and summary.status == "ok" and not store.exists():
-            (tiled,) = tile_batch(self.engine, [self.source], self._log_progress)
-            if tiled.store is None:
-                raise TransientError(tiled.error)
-            (tiled.store / _FLOW_MARK).touch()
-        return summary
+    def complete(self) -> list[Summary]:
+        summaries = run_slide(self.slide, self._as_task, self._tile)
+        self.is_hopeless |= any(summary.status == "incomplete" for summary in summaries)
+        if self.keep_tiles:
+            self._add_missing_stores(summaries)
+        return summaries
 
-    def _work(self, first: Stages, _folder: SlideFolder) -> Summary:
-        self._first, self.worked = first, True
+    def report(self, summaries: Sequence[Summary]) -> None:
+        for job, summary in zip(self.slide.jobs, summaries, strict=True):
+            self._logger.info("%s", printable(f"{job.source.path.name}: {headline(summary)}"))
+            show_slide(summary, job.folder.id)
+
+    def _as_task(self, slide: Slide, name: str, work: Callable[[], Any]) -> Any:
+        self.worked = True
+        stage = task(
+            name=name,
+            task_run_name=lambda: f"{name} {printable(slide.source.path.name)}",
+            retries=len(_RETRY_DELAYS_S),
+            retry_delay_seconds=_RETRY_DELAYS_S,
+            retry_condition_fn=_can_be_cured,
+            cache_policy=NO_CACHE,
+            persist_result=False,
+        )(_try_stage)
         try:
-            planned = plan(self)
-            if not self.source.is_store:
-                planned = tile(self, planned)
-            with gpu_slot(self.engine.options):
-                blocks = infer(self, planned)
-            return publish(self, fuse(self, planned, blocks))
+            with gpu_slot(slide.engine.options) if name == "infer" else nullcontext():
+                return stage(slide, name, work)
         except SlideError:
             self.is_hopeless = True
             raise
         except (UsageError, TransientError):
             raise
-        except Exception as error:  # the stages raise only our own errors, so this one is Prefect's
+        except Exception as error:  # a stage raises only our own errors, so this one is Prefect's
             raise TransientError(
-                f"{self.source.path}: stopped by Prefect ({explain(error)}). Run again: finished work is kept."
+                f"{slide.source.path}: stopped by Prefect ({explain(error)}). Run again: finished work is kept."
             ) from error
 
-    @contextmanager
-    def stages(self) -> Iterator[Stages]:
-        """For one try of one task. Each opens the slide anew: a handle does not outlive a share's absence."""
-        first = self._first
-        assert first.journal is not None
-        try:
-            with Stages(self.engine, self.source, first.journal.folder.parent, first.progress) as stages:
-                stages.seconds, stages.started = first.seconds, first.started
-                first.check_unchanged()
-                yield stages
-        except UsageError:
-            raise
-        except Exception as error:  # noqa: BLE001 (each is turned into one of our two kinds)
-            raise self._cause(error) from None
+    def _tile(self, slide: Slide, jobs: Sequence[Job], plans: Sequence[Plan]) -> list[Plan]:
+        kept = {job: job.folder.claim() / STORE_NAME for job in jobs if self.keep_tiles}
+        for job, store in list(kept.items()):
+            if store.exists() and not (store / _FLOW_MARK).exists():
+                self._logger.warning("%s: was not made by a flow, so it is left as it is.", printable(str(store)))
+                del kept[job]
+        plans = write_stores(slide, jobs, plans, temporary=set(jobs) - kept.keys())
+        for store in kept.values():
+            (store / _FLOW_MARK).touch()
+        return plans
 
-    def _cause(self, error: Exception) -> SlideError | TransientError:
-        path = self.source.path
-        ours = as_ours(self.source, error)
-        if self.source.stamp() != self._first.stamp:
+    def _add_missing_stores(self, summaries: Sequence[Summary]) -> None:
+        """For results that an earlier run made without keeping its tiles."""
+        jobs = [
+            job
+            for job, summary in zip(self.slide.jobs, summaries, strict=True)
+            if summary.status == "ok" and not Path(summary.output, STORE_NAME).exists()
+        ]
+        for tiled in tile_slide(self.slide, jobs) if jobs else ():
+            if tiled.store is None:
+                raise TransientError(tiled.error)
+            (tiled.store / _FLOW_MARK).touch()
+
+    def _log_progress(self, done: int, total: int) -> None:
+        if time.monotonic() > self._logged + _LOG_EVERY_S:
+            self._logged = time.monotonic()
+            self._logger.info("%s: %d/%d tiles", printable(self.slide.source.path.name), done, total)
+
+
+def _try_stage(slide: Slide, name: str, work: Callable[[], Any]) -> Any:
+    """One try of one task. The slide is closed afterwards, since a handle does not outlive a share's absence."""
+    try:
+        with slide:
+            slide.check_unchanged()
+            return run_stage(slide, name, work)
+    except UsageError:
+        raise
+    except Exception as error:  # noqa: BLE001 (each is turned into one of our two kinds)
+        path, ours = slide.source.path, as_slide_error(slide.source, error)
+        if slide.source.stamp() != slide.stamp:
             if path.exists():
                 ours = _ChangedError(f"{path}: changed while it was read. Run again once it is copied whole.")
             else:
                 ours = TransientError(f"{path}: vanished while it was read. Run again once its disk is back.")
-        return type(ours)(printable(str(ours)))  # the server takes only valid Unicode
-
-    def _log_progress(self, source: Source, done: int, total: int) -> None:
-        if time.monotonic() > self._logged + _LOG_EVERY_S:
-            self._logged = time.monotonic()
-            self._logger.info("%s: %d/%d tiles", printable(source.path.name), done, total)
+        raise type(ours)(printable(str(ours))) from None  # the server takes only valid Unicode
 
 
 def _can_be_cured(_task: Any, _run: Any, state: Any) -> bool:
     return isinstance(state.data, TransientError) and not isinstance(state.data, _ChangedError)
-
-
-def _stage(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    def name(parameters: dict[str, Any]) -> str:
-        return f"{function.__name__} {printable(parameters['run'].source.path.name)}"
-
-    return task(
-        task_run_name=name,  # type: ignore[arg-type]  # Prefect's protocol for this asks for a classmethod too
-        retries=len(_RETRY_DELAYS_S),
-        retry_delay_seconds=_RETRY_DELAYS_S,
-        retry_condition_fn=_can_be_cured,
-        cache_policy=NO_CACHE,
-        persist_result=False,
-    )(function)
-
-
-@_stage
-def plan(run: SlideRun) -> Plan:
-    """Find the scale, the tissue, the stain and the tiles."""
-    with run.stages() as stages:
-        return stages.plan()
-
-
-@_stage
-def tile(run: SlideRun, planned: Plan) -> Plan:
-    """Read, resample and normalise the tiles into a Zarr store."""
-    with run.stages() as stages:
-        if run.keep_tiles:
-            kept = run.folder.claim() / STORE_NAME
-            if not kept.exists() or (kept / _FLOW_MARK).exists():
-                planned = tiling.tile(stages, planned, kept)
-                (kept / _FLOW_MARK).touch()
-                return planned
-            get_run_logger().warning("%s: was not made by a flow, so it is left as it is.", printable(str(kept)))
-        # In the journal, which the engine removes with the slide's other unfinished work.
-        assert stages.journal is not None
-        return tiling.tile(stages, planned, stages.journal.folder / STORE_NAME, margin=False)
-
-
-@_stage
-def infer(run: SlideRun, planned: Plan) -> list[Scored]:
-    """Score the stored tiles."""
-    with run.stages() as stages:
-        return stages.infer(planned)
-
-
-@_stage
-def fuse(run: SlideRun, planned: Plan, blocks: list[Scored]) -> Analysis:
-    """Form the heatmap, the regions and the label."""
-    with run.stages() as stages:
-        return stages.fuse(planned, blocks)
-
-
-@_stage
-def publish(run: SlideRun, analysis: Analysis) -> Summary:
-    """Write the slide's outputs."""
-    with run.stages() as stages:
-        return publishing.publish(stages, run.folder, analysis)

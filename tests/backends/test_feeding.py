@@ -14,8 +14,7 @@ from wsi_engine.backends import Choice, driver, open_backend
 from wsi_engine.errors import BackendError
 from wsi_engine.execution import blocks, cluster, threads
 from wsi_engine.options import Options
-from wsi_engine.pipeline import engine
-from wsi_engine.pipeline.run import Stages
+from wsi_engine.pipeline import Slide, analyse, engine
 from wsi_engine.slide.sources import find_one
 
 
@@ -64,10 +63,10 @@ class Team:
 
 @pytest.fixture
 def team(no_gpu, monkeypatch):
-    def read(job):
+    def read(block):
         team.did.add((get_worker().name, "prepare"))
         team.before_preparing()
-        return chunk_source(job)
+        return blocks.prepare(block)
 
     def load(model, sha256, name):
         team.did.add((get_worker().name, name))
@@ -77,8 +76,7 @@ def team(no_gpu, monkeypatch):
     def on_workers(ours, real):
         return lambda *arguments: (ours if "Dask" in threading.current_thread().name else real)(*arguments)
 
-    chunk_source = blocks._chunk_source
-    monkeypatch.setattr(blocks, "_chunk_source", on_workers(read, chunk_source))
+    monkeypatch.setattr(cluster, "prepare", read)
     monkeypatch.setattr(blocks, "open_backend", on_workers(load, open_backend))
     monkeypatch.setattr(cluster, "_LOOK_EVERY_S", 0.1)
     monkeypatch.setattr(cluster, "_LINGER_S", 0)
@@ -155,7 +153,7 @@ def test_each_local_gpu_gets_a_worker_that_only_this_run_can_reach(no_gpu, colou
         return {each.laddr for each in process.net_connections() if each.status == "LISTEN"}
 
     before = listening(psutil.Process())
-    with engine.Engine(Options(model=colour_model, scheduler="gpus")) as running:
+    with engine.Engine(Options(model=colour_model, scheduler="gpus", output=slide.parent / "out")) as running:
         client = running.scheduler._client
         found = client.run(lambda: (os.environ["CUDA_VISIBLE_DEVICES"], os.getpid()))
         assert sorted(name for name, _ in found.values()) == ["GPU-aaaa", "GPU-bbbb"]
@@ -163,7 +161,7 @@ def test_each_local_gpu_gets_a_worker_that_only_this_run_can_reach(no_gpu, colou
         workers = [psutil.Process(pid) for _, pid in found.values()]
         addresses = set().union(*map(listening, (psutil.Process(), *workers))) - before
         assert {address.ip for address in addresses} == {"127.0.0.1"}
-        with Stages(running, find_one(slide)) as stages:
-            assert stages.analyse().summary.label == "invasive"
+        with Slide(running, find_one(slide)) as opened:
+            assert analyse(opened, opened.jobs)[0].summary.label == "invasive"
         wait_until(lambda: "Backend: onnx (on the CPU, since" in caplog.text)
     assert not psutil.wait_procs(workers, timeout=30)[1]

@@ -16,8 +16,7 @@ def call(name, *arguments, **parameters):
     """The flow's value, or the error that it raises."""
     from wsi_flows import flows, tasks
 
-    for stage in (tasks.plan, tasks.tile, tasks.infer, tasks.fuse, tasks.publish):
-        stage.retry_delay_seconds = 0
+    tasks._RETRY_DELAYS_S = [0.0] * 3
     try:
         return getattr(flows, name)(*arguments, **parameters)
     except Exception as error:  # noqa: BLE001 (the test looks at it)
@@ -26,21 +25,21 @@ def call(name, *arguments, **parameters):
 
 def with_full_disk(times, *arguments, **parameters):
     """The disk refuses the first writes of the tile store's manifest."""
-    from wsi_engine.pipeline import tiling
+    from wsi_engine.storage import tile_store
 
     effects = [OSError(errno.ENOSPC, "No space left on device")] * times + [mock.DEFAULT]
-    with mock.patch.object(tiling, "finish_store", wraps=tiling.finish_store, side_effect=effects):
+    with mock.patch.object(tile_store, "finish_store", wraps=tile_store.finish_store, side_effect=effects):
         return call("slide", *arguments, **parameters)
 
 
 def with_change_during_inference(path, **parameters):
-    from wsi_engine.pipeline.run import Stages
+    from wsi_engine.pipeline import run
 
-    def infer(stages, plan, real=Stages.infer):
+    def infer(*arguments, real=run.infer):
         os.utime(path, (1, 1))
-        return real(stages, plan)
+        return real(*arguments)
 
-    with mock.patch.object(Stages, "infer", infer):
+    with mock.patch.object(run, "infer", infer):
         return call("slide", path, **parameters)
 
 
@@ -48,21 +47,21 @@ def on_a_gpu(*arguments, wait_s=45, **parameters):
     """As on a machine that has one. Also gives the slots that were taken while the tiles were scored."""
     from prefect import get_client
 
-    from wsi_engine.pipeline.run import Stages
+    from wsi_engine.pipeline import run
     from wsi_flows import gpu
 
     taken = []
 
-    def infer(stages, plan, real=Stages.infer):
+    def infer(*arguments, real=run.infer):
         with get_client(sync_client=True) as client:
             eventually(lambda: gpu._has_holder(client))  # or a waiting run would free this one's slot
             taken.append(client.read_global_concurrency_limit_by_name(gpu.GPU_LIMIT).active_slots)
-        return real(stages, plan)
+        return real(*arguments)
 
     with (
         mock.patch.object(gpu, "_may_use_gpu", return_value=True),
         mock.patch.object(gpu, "_WAIT_S", wait_s),
-        mock.patch.object(Stages, "infer", infer),
+        mock.patch.object(run, "infer", infer),
     ):
         return call("slide", *arguments, **parameters), taken
 

@@ -28,7 +28,7 @@ from wsi_engine.storage.output_folder import SlideFolder
 from wsi_flows.liveness import showing_life
 
 ODD_NAME = "{{ 7*7 }} {x} <b>=1+1 $ref |é *a*.svs"
-STAGES = ["plan", "tile", "infer", "fuse", "publish"]
+STAGES = ["survey", "plan", "tile", "infer", "fuse", "publish"]
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +64,7 @@ def stores(output):
     return list(output.rglob("tiles.ome.zarr"))
 
 
-def test_a_flow_gives_the_engines_result_through_five_tasks(server, in_prefect, tmp_path, options):
+def test_a_flow_gives_the_engines_result_through_six_tasks(server, in_prefect, tmp_path, options):
     slide = lesion_slide(tmp_path / ODD_NAME)
     result = in_prefect(scenarios.call, "slide", slide, overlap=0.25, **options)
 
@@ -74,7 +74,7 @@ def test_a_flow_gives_the_engines_result_through_five_tasks(server, in_prefect, 
     assert not stores(options["output"])
     (run,) = server.api.runs(tmp_path)
     assert (run["name"], run["state_name"]) == (ODD_NAME, "Completed")
-    assert [task["name"] for task in tasks_of(server, run, 5).values()] == [f"{each} {ODD_NAME}" for each in STAGES]
+    assert [task["name"] for task in tasks_of(server, run, 6).values()] == [f"{each} {ODD_NAME}" for each in STAGES]
 
     artifacts = {each["type"]: each["data"] for each in server.api.of_run("artifacts", run)}
     cells = [token.children for token in MarkdownIt("js-default", {"html": True}).parse(artifacts["markdown"])]
@@ -105,8 +105,8 @@ def test_the_users_own_store_is_left_alone(in_prefect, slide, options, keep_tile
 
 def test_a_passing_fault_is_retried(server, in_prefect, slide, tmp_path, options):
     assert in_prefect(scenarios.with_full_disk, 2, slide, **options).label == "invasive"
-    tasks = tasks_of(server, server.api.runs(tmp_path)[0], 5)
-    assert [task["run_count"] for task in tasks.values()] == [1, 3, 1, 1, 1]
+    tasks = tasks_of(server, server.api.runs(tmp_path)[0], 6)
+    assert [task["run_count"] for task in tasks.values()] == [1, 1, 3, 1, 1, 1]
 
 
 def test_a_fault_that_outlasts_the_retries_is_not_the_slides(server, in_prefect, slide, tmp_path, options):
@@ -120,14 +120,14 @@ def test_a_bad_slide_is_not_retried(server, in_prefect, tmp_path, options):
     assert in_prefect(scenarios.call, "slide", bad.as_uri(), **options).startswith("SlideError")
     (run,) = server.api.runs(tmp_path)
     assert run["state_name"] == "BadSlide" and "damaged" in run["state"]["message"]
-    assert tasks_of(server, run, 1)["plan"]["run_count"] == 1
+    assert tasks_of(server, run, 1)["survey"]["run_count"] == 1
     assert results.table(options["output"])[0]["status"] == "failed"
 
 
 def test_a_slide_that_changes_under_its_run_gets_no_label(server, in_prefect, slide, tmp_path, options):
     assert "changed while it was read" in in_prefect(scenarios.with_change_during_inference, slide, **options)
     (run,) = server.api.runs(tmp_path)
-    assert run["state_name"] == "Failed" and tasks_of(server, run, 4)["fuse"]["run_count"] == 1
+    assert run["state_name"] == "Failed" and tasks_of(server, run, 5)["fuse"]["run_count"] == 1
     assert results.table(options["output"])[0]["label"] == ""
 
 
@@ -166,7 +166,7 @@ def test_in_a_cohort_a_bad_slide_fails_alone(server, in_prefect, tmp_path, optio
     again = in_prefect(scenarios.call, "cohort", [folder], **options)
     assert [result.label for result in again] == ["invasive", "benign", None]
     run = server.api.runs(tmp_path)[-1]
-    assert tasks_of(server, run, 6)["publish"]["name"] == "publish a.svs"
+    assert tasks_of(server, run, 7)["publish"]["name"] == "publish a.svs"
     assert "wsi-cohort" in [each["key"] for each in server.api.of_run("artifacts", run)]
 
 

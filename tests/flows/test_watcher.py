@@ -304,10 +304,10 @@ def test_a_run_that_was_stopped_just_after_publishing_is_listed_and_leaves_no_wo
     (lab.scans / "a.svs").write_bytes(content)
     lab.wait()
     source = find_one(lab.queue.paths[-1])
-    summary = results.run(source.path, lab.model, lab.output)
+    results.run(source.path, lab.model, lab.output)
     (lab.output / "slides.csv").unlink()
     work = SlideFolder(lab.output, source).work
-    (work / "journal" / summary.key / "tiles.ome.zarr").mkdir(parents=True)
+    (work / "run" / "tiles.ome.zarr").mkdir(parents=True)
     assert lab.rows() == {"a.svs": "ok"}
     lab.restart()
     lab.queue.end_all("broken")

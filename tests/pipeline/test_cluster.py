@@ -11,8 +11,6 @@ from tests.support.processes import wsi_engine as command
 from tests.support.results import outcome, run
 from tests.support.synthetic import lesion_slide
 from wsi_engine.execution import cluster
-from wsi_engine.slide.sources import find_one
-from wsi_engine.storage.output_folder import SlideFolder
 from wsi_engine.summary import Summary
 
 
@@ -34,16 +32,12 @@ def test_a_cluster_gives_exactly_the_local_result(tmp_path, colour_model, slide,
 
 
 @pytest.mark.parametrize("kind", [{"security": True, "protocol": "tls://", "host": "127.0.0.1"}, {"processes": False}])
-def test_a_killed_run_goes_on_with_a_client_that_an_address_cannot_stand_for(tmp_path, colour_model, slide, kind):
+def test_a_client_that_an_address_cannot_stand_for_is_used(tmp_path, colour_model, slide, kind, isolated):
     expected = outcome(run(slide, colour_model, tmp_path / "local"))
-    work = SlideFolder(tmp_path / "out", find_one(slide)).work
-    work.mkdir(parents=True)
-    (work / "journal.running").touch()
     options = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     with LocalCluster(**options, **kind) as workers, Client(workers, set_as_default=False) as client:
         assert outcome(run(slide, colour_model, tmp_path / "out", scheduler=client)) == expected
-        assert bool(workers.scheduler.n_tasks) == ("security" in kind)
-    assert not work.exists()
+        assert workers.scheduler.n_tasks
 
 
 def test_the_model_is_loaded_once_a_worker_and_work_in_flight_is_bounded(tmp_path, colour_model, client, monkeypatch):

@@ -15,8 +15,8 @@ import wsi_engine
 from tests.support.colour_model import write_colour_model
 from tests.support.results import features, heatmap, outcome, run, tiles
 from tests.support.synthetic import COLOURS, drop_tiles, glass, lesion_slide, picture, write_svs, write_tiff
+from wsi_engine.geometry import windows
 from wsi_engine.model import GRAPH_FILE, RegionLimits
-from wsi_engine.pipeline import plan
 
 
 @pytest.mark.parametrize("label", COLOURS)
@@ -72,7 +72,7 @@ def test_results_do_not_depend_on_blocks_or_workers(tmp_path, colour_model, monk
     path = lesion_slide(tmp_path / "a.svs", mpp=0.83)
     options = {"overlap": overlap, "stain": "macenko"}
     expected = run(path, colour_model, tmp_path / "one", workers=1, **options)
-    monkeypatch.setattr(plan, "_MIN_BLOCKS", 1)
+    monkeypatch.setattr(windows, "_MIN_BLOCKS", 1)
     assert outcome(run(path, colour_model, tmp_path / "many", workers=5, **options)) == outcome(expected)
 
 

@@ -8,8 +8,8 @@ import wsi_engine
 from tests.support.colour_model import write_colour_model
 from tests.support.results import outcome, run
 from tests.support.synthetic import corrupt_tile, overwrite, picture, write_tiff
-from wsi_engine.pipeline import tiling
 from wsi_engine.stain import StainSpec
+from wsi_engine.storage import tile_store
 
 
 @pytest.fixture
@@ -76,7 +76,7 @@ def test_a_store_that_does_not_suit_the_model_is_refused(tmp_path, colour_model,
 
 
 def test_tiling_goes_on_where_it_stopped_and_is_not_done_twice(tmp_path, colour_model, slide, monkeypatch):
-    write, written = tiling.write_chunks, []
+    write, written = tile_store.write_chunks, []
 
     def count(path, chunks):
         if len(written) >= limit:
@@ -84,7 +84,7 @@ def test_tiling_goes_on_where_it_stopped_and_is_not_done_twice(tmp_path, colour_
         written.extend(chunks)
         return write(path, chunks)
 
-    monkeypatch.setattr(tiling, "write_chunks", count)
+    monkeypatch.setattr(tile_store, "write_chunks", count)
     options, limit = {"model": colour_model, "output": tmp_path / "stores", "workers": 1}, 50
     with pytest.raises(wsi_engine.WsiEngineError, match="went away"):
         wsi_engine.tile(slide, **options)

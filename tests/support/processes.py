@@ -1,5 +1,6 @@
 """Running the command line as a user does."""
 
+import os
 import subprocess
 import sys
 import time
@@ -18,3 +19,11 @@ def wait_until(condition, timeout_s=60):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
     return value
+
+
+def with_site(folder, code, **variables):
+    """An environment in which every Python process runs this code as it starts, the engine's children included."""
+    (folder / "site").mkdir(exist_ok=True)
+    (folder / "site/sitecustomize.py").write_text(code)
+    path = os.pathsep.join(filter(None, [str(folder / "site"), os.environ.get("PYTHONPATH")]))
+    return os.environ | {"PYTHONPATH": path} | variables

@@ -1,12 +1,13 @@
-"""What one look over a slide finds, before any tile is scored. It is saved for resuming, and in tile stores."""
+"""What one look over a slide finds, whatever the model. It is saved with the result, and in tile stores."""
 
 import io
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+import simplejpeg
 from pydantic import BaseModel, ConfigDict
 
 from wsi_engine.common.arrays import Mask, Pixels, Rgb
@@ -14,7 +15,6 @@ from wsi_engine.common.files import atomic
 from wsi_engine.geometry.grid import Box, Frame
 from wsi_engine.slide.mosaic import Losses
 from wsi_engine.slide.scale import ScaleSource
-from wsi_engine.stain import StainFit
 
 MAX_IMAGE_MM2 = 1.0
 _MASKS = ("tissue", "ink", "inked_tissue")
@@ -23,11 +23,13 @@ _MASKS = ("tissue", "ink", "inked_tissue")
 class Facts(BaseModel):
     model_config = ConfigDict(frozen=True)
 
+    key: str = ""
+    """A hash of the slide's files and of the scale that was given for it."""
     frame: Frame
+    """Of level 0: the bounds and the scale."""
     scale_source: ScaleSource
     plain: bool
     glass_rgb: Rgb
-    stain_fit: StainFit
     looks_like_he: bool | None
     """None where there is no tissue."""
     losses: Losses
@@ -50,6 +52,11 @@ class Survey:
     ink: Mask
     """Pen, margin ink and coverslip edges, which are left out."""
     inked_tissue: Mask
+    jpeg: bytes = field(default=b"", repr=False)
+    """The picture as it is saved. A survey's picture is decoded from this, so that saving it changes no output."""
+
+    def with_losses(self, losses: Losses) -> "Survey":
+        return replace(self, facts=self.facts.model_copy(update={"losses": Losses.union([self.facts.losses, losses])}))
 
     def area_mm2(self, mask: Mask) -> float:
         return np.count_nonzero(mask) / mask.size * self.facts.frame.area_mm2
@@ -74,16 +81,25 @@ class Survey:
     def save(self, path: Path) -> None:
         masks = {name: np.packbits(getattr(self, name)) for name in _MASKS}
         facts = np.frombuffer(self.facts.model_dump_json().encode(), np.uint8)
+        jpeg = np.frombuffer(self.jpeg or encode_picture(self.picture), np.uint8)
         with atomic(path) as temporary:
-            np.savez(temporary, allow_pickle=False, facts=facts, picture=self.picture, shape=self.tissue.shape, **masks)
+            np.savez_compressed(temporary, allow_pickle=False, facts=facts, jpeg=jpeg, shape=self.tissue.shape, **masks)
 
     @classmethod
     def load(cls, path: Path) -> "Survey":
         """May raise any of `wsi_engine.common.files.UNREADABLE`."""
         with np.load(io.BytesIO(path.read_bytes())) as saved:
             shape = tuple(saved["shape"])
-            masks = (np.unpackbits(saved[name], count=math.prod(shape)).reshape(shape).view(bool) for name in _MASKS)
-            return cls(Facts.model_validate_json(saved["facts"].tobytes()), saved["picture"], *masks)
+            masks = {
+                name: np.unpackbits(saved[name], count=math.prod(shape)).reshape(shape).view(bool) for name in _MASKS
+            }
+            jpeg = saved["jpeg"].tobytes() if "jpeg" in saved else b""  # a tile store of version 1 has plain pixels
+            picture = simplejpeg.decode_jpeg(jpeg) if jpeg else saved["picture"]
+            return cls(Facts.model_validate_json(saved["facts"].tobytes()), picture, jpeg=jpeg, **masks)
+
+
+def encode_picture(picture: Pixels) -> bytes:
+    return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(picture), quality=92, colorsubsampling="444"))
 
 
 def is_stained(pixels: Pixels, glass_rgb: Rgb) -> Mask:

@@ -69,10 +69,10 @@ def _of_slide(path: Path) -> dict[str, Any]:
 
 
 def _of_store(path: Path) -> dict[str, Any]:
-    from wsi_engine.storage.tile_store import open_store
+    from wsi_engine.storage.tile_store import load_survey, open_store
 
-    manifest, survey, _ = open_store(path)
-    frame = survey.facts.frame
+    manifest, survey = open_store(path)[0], load_survey(path)
+    frame = manifest.frame
     return {
         "format": "tile store",
         "made_from": manifest.slide,

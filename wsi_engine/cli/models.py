@@ -159,5 +159,5 @@ def quantize(
             remedy = "Raise --tiles" if tiles < MIN_CHECKED_TILES else "Add slides"
             raise UsageError(f"{len(places)} tiles of tissue were drawn, and {needed} are needed. {remedy}.")
         print(f"Calibrating on {len(calibration)} tiles, and comparing on {len(held_out)} others.", file=sys.stderr)
-        fp32, int8 = quantize(engine.model, list(read_places(calibration)), read_places(held_out), trial)
+        fp32, int8 = quantize(load_model(name), list(read_places(calibration)), read_places(held_out), trial)
     print_quantized(load_model(output), fp32, int8)

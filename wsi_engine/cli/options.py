@@ -7,8 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from wsi_engine.common.signatures import spread_options
+from wsi_engine.options import Options
 
-_TYPES: dict[str, Any] = {"output": str, "model": str, "roi": str | None, "scheduler": str | None}
+_TYPES: dict[str, Any] = {"output": str, "model": list[str], "roi": str | None, "scheduler": str | None}
 """Where Python takes more than a command line can give."""
 Inputs = Annotated[
     list[str],
@@ -25,8 +26,7 @@ def _model_names() -> list[str]:
 
 def _flag(option: Field[Any]) -> Any:
     flag = typer.Option(
-        f"--{option.name}",
-        *["-o"] * (option.name == "output"),
+        *(["--output", "-o"] if option.name == "output" else [f"--{option.name}"]),
         case_sensitive=False,
         autocompletion=_model_names if option.name == "model" else None,
         **option.metadata,
@@ -36,4 +36,4 @@ def _flag(option: Field[Any]) -> Any:
 
 def with_options(*, without: tuple[str, ...] = ()) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command a flag for each field of `Options`, and hand them to its `options` parameter as one object."""
-    return lambda command: spread_options(command, _flag, without)
+    return lambda command: spread_options(command, _flag, without, defaults={"model": [Options.model]})

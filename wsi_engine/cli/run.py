@@ -16,9 +16,8 @@ from wsi_engine.execution.tuning import tune_process
 from wsi_engine.options import Options
 
 if TYPE_CHECKING:
-    from wsi_engine.pipeline.engine import Engine
-    from wsi_engine.pipeline.run import Progress
-    from wsi_engine.pipeline.storing import Tiled
+    from wsi_engine.pipeline.batch import BatchProgress
+    from wsi_engine.pipeline.tile import Tiled
     from wsi_engine.slide.sources import Source
     from wsi_engine.summary import Status, Summary
 
@@ -29,14 +28,15 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one line of JSON for
 @with_options()
 def run(inputs: Inputs, options: Options, as_json: AsJson = False) -> None:
     """Analyse slides: a heatmap, outlined lesions and a label for each. Finished slides are not done again."""
-    tune_process()
+    _start()
     from wsi_engine.cli.describe import describe
     from wsi_engine.pipeline.batch import run_batch
     from wsi_engine.summary import NOTICE
 
     statuses = _show(run_batch, inputs, options, lambda summary: [summary.to_json()] if as_json else describe(summary))
     if statuses.total() > 1:
-        print(f"All of them: {options.output_dir / INDEX_PAGE}", file=sys.stderr)
+        for output in options.outputs:
+            print(f"All of them: {output / INDEX_PAGE}", file=sys.stderr)
     if statuses["ok"] or statuses["incomplete"]:
         print(NOTICE, file=sys.stderr)
     _exit(statuses)
@@ -45,34 +45,42 @@ def run(inputs: Inputs, options: Options, as_json: AsJson = False) -> None:
 @with_options(without=("fusion", "backend"))
 def tile(inputs: Inputs, options: Options, as_json: AsJson = False) -> None:
     """Read, tile and stain-normalise slides into OME-Zarr tile stores, which `run` takes in their place."""
-    tune_process()
+    _start()
     from wsi_engine.pipeline.batch import tile_batch
 
     def lines(tiled: "Tiled") -> list[str]:
-        return [json.dumps(asdict(tiled), default=str)] if as_json else [str(tiled.store)] * bool(tiled.store)
+        if as_json:
+            return [json.dumps(asdict(tiled), default=str)]
+        return [str(tiled.store)] if tiled.store else []
 
     _exit(_show(tile_batch, inputs, options, lines))
 
 
+def _start() -> None:
+    """The slides are read in a child process, which does its imports while this one does its own."""
+    from wsi_engine.execution.isolation import start_child_early
+
+    tune_process()
+    start_child_early("wsi_engine.pipeline")
+
+
 def _show(
-    batch: "Callable[[Engine, Sequence[Source], Progress], Iterator[_Outcome]]",
+    batch: "Callable[[Options, Sequence[Source], BatchProgress], Iterator[_Outcome]]",
     inputs: list[str],
     options: Options,
     lines: Callable[[_Outcome], list[str]],
 ) -> "Counter[Status]":
     """Run a batch under progress bars, print each slide's lines as it ends, and count the statuses."""
     from wsi_engine.cli.terminal import Display
-    from wsi_engine.pipeline.engine import Engine
     from wsi_engine.slide.sources import find_sources
 
     sources = find_sources(inputs, options.output_dir)
-    display, statuses = Display(len(sources)), Counter["Status"]()
-    with display.shown(), Engine(options) as engine:
-        for each in batch(engine, sources, lambda source, *count: display.advance(source.path, *count)):
+    display, statuses = Display(len(sources) * len(options.models)), Counter["Status"]()
+    with display.shown():
+        for each in batch(options, sources, lambda source, *count: display.advance(source.path, *count)):
             statuses[each.status] += 1
-            display.finish(
-                Path(each.slide), lines(each), [f"{each.status.capitalize()}: {each.error}"] * bool(each.error)
-            )
+            errors = [f"{each.status.capitalize()}: {each.error}"] if each.error else []
+            display.finish(Path(each.slide), lines(each), errors)
     if len(sources) > 1:
         print(", ".join(f"{n} {status.replace('_', ' ')}" for status, n in statuses.most_common()), file=sys.stderr)
     return statuses

@@ -25,3 +25,12 @@ def too_close(probabilities: Floats, margin: float) -> Mask:
     """The tiles, of (tiles, classes), whose two likeliest classes differ by less than the margin."""
     second, first = np.sort(probabilities, axis=1)[:, -2:].T
     return np.asarray(first - second < margin)
+
+
+def group_by(places: Indices) -> list[Indices]:
+    """For each distinct (row, column) pair, row by row, the positions at which it stands in `places`."""
+    if not len(places):
+        return []
+    keys = places[:, 0] * (places[:, 1].max() + 1) + places[:, 1]
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)

@@ -21,8 +21,10 @@ TILES_GEOJSON = "tiles.geojson"
 REGIONS_GEOJSON = "regions.geojson"
 FEATURES = "features.h5"
 STORE_NAME = "tiles.ome.zarr"
+PREDICTIONS = "predictions.zarr"
+SURVEY = "survey.npz"
+"""A tile store has one too."""
 
 # In a tile store
 STORE_MANIFEST = "manifest.json"
-STORE_SURVEY = "survey.npz"
 STORE_CHECKSUMS = "checksums.npy"

@@ -1,7 +1,7 @@
 """Offering each field of `Options` as a parameter of a function: in Python, on the command line and in a flow."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import Field, fields
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -15,11 +15,19 @@ _BY_NAME = inspect.Parameter.KEYWORD_ONLY
 
 
 def spread_options(
-    function: Callable[..., _R], annotate: Callable[[Field[Any]], Any], without: tuple[str, ...] = ()
+    function: Callable[..., _R],
+    annotate: Callable[[Field[Any]], Any],
+    without: tuple[str, ...] = (),
+    defaults: Mapping[str, Any] | None = None,
 ) -> Callable[..., _R]:
     """Put the fields in the place of the function's `options` parameter, and hand them to it as one object."""
     offered = [
-        inspect.Parameter(option.name, _BY_NAME, default=option.default, annotation=annotate(option))
+        inspect.Parameter(
+            option.name,
+            _BY_NAME,
+            default=(defaults or {}).get(option.name, option.default),
+            annotation=annotate(option),
+        )
         for option in fields(Options)
         if option.name not in without
     ]

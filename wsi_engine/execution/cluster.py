@@ -12,18 +12,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from queue import Empty, SimpleQueue
-from typing import TypeVar
 
 from distributed import Client, Future, KilledWorker, Security
 from distributed.comm.core import connect
 
 from wsi_engine.backends import open_backend
 from wsi_engine.errors import BackendError, Stopped, TransientError, UsageError, explain
-from wsi_engine.execution.blocks import Block, Job, Prepared, prepare, score
+from wsi_engine.execution.blocks import Block, Finished, Prepared, finish, prepare
 from wsi_engine.execution.gpu_workers import GPU_SHARE, LOCAL_GPUS, Workers, start_gpu_workers
 from wsi_engine.execution.tuning import tune_worker
 
-_R = TypeVar("_R")
 _log = logging.getLogger(__name__)
 _CONNECT_S = 15
 _LINGER_S = 5.0
@@ -40,6 +38,9 @@ class _Access:
 
     address: str
     security: Security = field(default_factory=Security, repr=False)
+
+    def __str__(self) -> str:
+        return self.address
 
 
 class Cluster:
@@ -61,18 +62,15 @@ class Cluster:
                 "Start one with `dask scheduler`, and give its address, such as tcp://HOST:8786."
             ) from error
 
-    def run(
-        self,
-        job: Job,
-        blocks: Iterable[Block],
-        finish: Callable[[Job, Prepared], _R],
-        on_done: Callable[[_R], None],
-    ) -> None:
-        job = replace(job, linger_s=_LINGER_S)
-        wants_gpu = finish is score and job.backend != "onnx"
-        needs_gpu = wants_gpu and job.backend != "auto"
-        waiting, ready, ended = iter(blocks), deque[Block](), SimpleQueue["Future[_R]"]()
-        flying: dict[Future[_R], tuple[Block, Workers | None]] = {}
+    def run(self, blocks: Iterable[Block], on_done: Callable[[Finished], None]) -> None:
+        waiting, ended = iter(blocks), SimpleQueue["Future[Finished]"]()
+        ready = deque(islice(waiting, 1))
+        if not ready:
+            return
+        first = ready[0]
+        wants_gpu = bool(first.models) and first.backend != "onnx"
+        needs_gpu = wants_gpu and first.backend != "auto"
+        flying: dict[Future[Finished], tuple[Block, Workers | None]] = {}
         tries = Counter[int]()
         workers, looked = self._workers(), time.monotonic()
         gpu_seen = looked
@@ -82,7 +80,7 @@ class Cluster:
                 ready.extend(islice(waiting, max(0, room)))
                 while ready and (workers.gpus if needs_gpu else workers.threads):
                     block, team = ready.popleft(), workers if wants_gpu and workers.gpus else None
-                    future = self._submit(job, block, finish, team)
+                    future = self._submit(block, team)
                     flying[future] = block, team
                     future.add_done_callback(ended.put)
                 if not flying and not ready:
@@ -92,7 +90,7 @@ class Cluster:
                 with suppress(Empty):
                     future = ended.get(timeout=_LOOK_EVERY_S)
                     if flying.pop(future, None):
-                        on_done(self._result(job, future))
+                        on_done(self._result(first, future))
                         future.release()
                 if time.monotonic() < looked + _LOOK_EVERY_S:
                     continue
@@ -101,35 +99,34 @@ class Cluster:
                     gpu_seen = looked
                 elif needs_gpu and looked > gpu_seen + _CONNECT_S:
                     raise BackendError(
-                        f"--backend {job.backend}: no worker of the cluster has a GPU. "
+                        f"--backend {first.backend}: no worker of the cluster has a GPU. "
                         "Start one with `dask worker ADDRESS --resources GPU=1`, or use --backend onnx."
                     )
                 for future, (block, team) in list(flying.items()):
                     if team and not future.done() and not workers.can_finish_for(team):
                         tries[block.index] += 1
                         if tries[block.index] == _TRIES:
-                            raise self._killed(job)
+                            raise self._killed(block)
                         ready.append(flying.pop(future)[0])
                         future.release()
         finally:
             for future in flying:
                 future.release()
 
-    def _submit(
-        self, job: Job, block: Block, finish: Callable[[Job, Prepared], _R], team: Workers | None
-    ) -> "Future[_R]":
+    def _submit(self, block: Block, team: Workers | None) -> "Future[Finished]":
         """Without a `team` no GPU is used. With one, its GPU workers score, and prepare only if it has no others."""
         name, submit = f"block-{uuid.uuid4().hex}", self._client.submit
-        if finish is score and self._told.acquire(blocking=False):
-            self._tell_backend(job, team)
+        block = replace(block, slide=replace(block.slide, linger_s=_LINGER_S))
+        if block.models and self._told.acquire(blocking=False):
+            self._tell_backend(block, team)
         if team is None:
-            return submit(_whole_block, replace(job, backend="onnx"), block, finish, key=name)
+            return submit(_whole_block, replace(block, backend="onnx"), key=name)
         if not team.cpus:
-            return submit(_whole_block, job, block, finish, key=name, workers=sorted(team.readers))
-        prepared = submit(_prepare, job, block, key=f"prepare-{uuid.uuid4().hex}", workers=sorted(team.readers))
-        return submit(finish, job, prepared, key=name, resources=GPU_SHARE)
+            return submit(_whole_block, block, key=name, workers=sorted(team.readers))
+        prepared = submit(_prepare, block, key=f"prepare-{uuid.uuid4().hex}", workers=sorted(team.readers))
+        return submit(finish, block, prepared, key=name, resources=GPU_SHARE)
 
-    def _tell_backend(self, job: Job, team: Workers | None) -> None:
+    def _tell_backend(self, block: Block, team: Workers | None) -> None:
         """A GPU worker chooses for itself, so one is asked. If it fails, so will the blocks."""
 
         def tell(answer: "Future[str]") -> None:
@@ -138,16 +135,16 @@ class Cluster:
 
         if team:
             _log.info("Workers that score on a GPU: %d. That only prepare: %d.", len(team.gpus), len(team.cpus))
-            self._answer = self._client.submit(_describe_backend, job, pure=False, resources=GPU_SHARE)
+            self._answer = self._client.submit(_describe_backend, block, pure=False, resources=GPU_SHARE)
             self._answer.add_done_callback(tell)
         else:
-            _log.info("Backend: onnx (%s)", "as asked" if job.backend == "onnx" else "no worker has the resource GPU")
+            _log.info("Backend: onnx (%s)", "as asked" if block.backend == "onnx" else "no worker has the resource GPU")
 
-    def _result(self, job: Job, future: "Future[_R]") -> _R:
+    def _result(self, block: Block, future: "Future[Finished]") -> Finished:
         try:
             return future.result()
         except KilledWorker as error:
-            raise self._killed(job) from error
+            raise self._killed(block) from error
         except (CancelledError, OSError) as error:
             raise self._lost(error) from error
 
@@ -160,9 +157,9 @@ class Cluster:
             _log.warning("The Dask scheduler has no workers; waiting for one.")
         return workers
 
-    def _killed(self, job: Job) -> TransientError:
+    def _killed(self, block: Block) -> TransientError:
         return TransientError(
-            f"{job.path}: every worker that read it died. Check the file, and the workers' logs and memory."
+            f"{block.slide.path}: every worker that read it died. Check the file, and the workers' logs and memory."
         )
 
     def _lost(self, error: BaseException) -> TransientError:
@@ -170,16 +167,19 @@ class Cluster:
             f"The Dask scheduler was lost ({type(error).__name__}). Run again: finished blocks are kept."
         )
 
-    def for_another_process(self) -> _Access | None:
-        """None for a cluster of threads in this process, or one that is lost."""
-        address = self._client.scheduler and self._client.scheduler.address
-        return _Access(address, self._client.security) if address and not address.startswith("inproc:") else None
-
     def close(self) -> None:
         if self._owned:
             self._client.close()
         if self._local is not None:
             self._local.close()
+
+
+def access_of(client: object) -> _Access | None:
+    """How another process reaches a client's scheduler. None for one that is lost, or reachable only from here."""
+    if not isinstance(client, Client):
+        return None
+    address = client.scheduler and client.scheduler.address
+    return _Access(address, client.security) if address and not address.startswith("inproc:") else None
 
 
 def _connect(access: _Access) -> Client:
@@ -194,15 +194,15 @@ async def _greet(access: _Access) -> None:
     await line.close()
 
 
-def _describe_backend(job: Job) -> str:
-    choice = open_backend(job.model, job.model_sha256, job.backend)
+def _describe_backend(block: Block) -> str:
+    choice = open_backend(block.models[0].name, block.models[0].sha256, block.backend)
     return f"{choice.backend.name} ({choice.reason})"
 
 
-def _whole_block(job: Job, block: Block, finish: Callable[[Job, Prepared], _R]) -> _R:
-    return finish(job, _prepare(job, block))
+def _whole_block(block: Block) -> Finished:
+    return finish(block, _prepare(block))
 
 
-def _prepare(job: Job, block: Block) -> Prepared:
+def _prepare(block: Block) -> Prepared:
     tune_worker()
-    return prepare(job, block)
+    return prepare(block)

@@ -1,71 +1,87 @@
-"""Calling a function in a process of its own, which may crash without taking ours along."""
+"""Working through a batch in a child process, so that an item that crashes it costs no other item."""
 
+import atexit
 import os
-import pickle
-import subprocess
-import sys
-import threading
-import time
-from collections.abc import Callable
-from contextlib import suppress
-from typing import TypeVar, cast
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import TypeVar
 
-from wsi_engine.errors import Stopped, UsageError
+from wsi_engine.errors import TransientError
+from wsi_engine.execution.batch import Advanced, Ended, Event, Started
+from wsi_engine.execution.child import Child, DiedError
 
+_T = TypeVar("_T")
 _R = TypeVar("_R")
-_PULSE_S = 0.25
-Count = Callable[[int, int], None]
-"""Told how much is done, and how much there is."""
+_spare: list[Child] = []
+"""A child is kept for the next batch, which then need not import the libraries or load the model again."""
 
 
-class DiedError(Exception):
-    """Its argument is the exit code."""
+def start_child_early(preload: str) -> None:
+    """Let the next batch's child import a module while this process does its own imports."""
+    _spare.append(Child(preload))
 
 
-def call_apart(function: Callable[[Count], _R], count: Count, stop: threading.Event) -> _R:
-    """The function and its result must bear pickling. Of its errors, only a UsageError is passed on as it is."""
-    code = f"from wsi_engine.execution import tuning; tuning.tune_process(); from {__name__} import serve; serve()"
-    command = [sys.executable, "-P", "-c", code]
-    # In a session of its own, so that Ctrl-C reaches only us. It ends when its input closes: when we stop, or die.
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as child:
-        assert child.stdin is not None and child.stdout is not None
-        pickle.dump(function, child.stdin)
-        child.stdin.flush()
-        with suppress(EOFError, pickle.UnpicklingError):  # it died, perhaps in the middle of a report
-            while not stop.is_set():
-                match pickle.load(child.stdout):
-                    case ("count", done, total):
-                        count(done, total)
-                    case ("result", result):
-                        return cast(_R, result)
-                    case ("usage", message):
-                        raise UsageError(message)
-            raise Stopped
-    raise DiedError(child.returncode)
+def run_isolated(
+    batch: Callable[[Mapping[int, _T]], Iterator[Event[_R]]],
+    items: Mapping[int, _T],
+    on_crash: Callable[[_T, DiedError], _R],
+) -> Iterator[Advanced | Ended[_R]]:
+    """Give the events of `batch(items)`, run in a child.
+
+    If the child dies, each item that was under way is tried alone in a new one, and then the batch goes on. An item
+    that ends a child alone gets its outcome from `on_crash`.
+    """
+    waiting = dict(items)
+    while waiting:
+        under_way = set[int]()
+        try:
+            for event in _in_child(partial(batch, waiting)):
+                if isinstance(event, Started):
+                    under_way.add(event.index)
+                    continue
+                if isinstance(event, Ended):
+                    under_way.remove(event.index)
+                    del waiting[event.index]
+                yield event
+        except DiedError as died:
+            if waiting and not under_way:
+                raise TransientError(f"The engine's process ended between slides ({died}). Run again.") from None
+        for index in sorted(under_way):
+            item, ended = waiting.pop(index), False
+            try:
+                for event in _in_child(partial(batch, {index: item})):
+                    if not isinstance(event, Started):
+                        ended = isinstance(event, Ended)
+                        yield event
+            except DiedError as died:
+                if not ended:
+                    yield Ended(index, on_crash(item, died))
 
 
-def serve() -> None:
-    """The other process: takes the function on standard input, and reports on standard output."""
-    channel, reporting = os.dup(1), threading.Lock()
-    os.dup2(2, 1)  # what libraries print must not mix with the reports
-    function = pickle.load(sys.stdin.buffer)
-
-    def report(*message: object) -> None:
-        with reporting, suppress(BrokenPipeError), os.fdopen(channel, "wb", closefd=False) as file:
-            pickle.dump(message, file)
-
-    def end_with_parent() -> None:
-        os.read(0, 1)
-        os._exit(1)
-
-    def keep_parent_awake() -> None:
-        while True:
-            time.sleep(_PULSE_S)
-            report("alive")
-
-    for duty in (end_with_parent, keep_parent_awake):
-        threading.Thread(target=duty, daemon=True).start()
+def _in_child(function: Callable[[], Iterator[_T]]) -> Iterator[_T]:
     try:
-        report("result", function(lambda done, total: report("count", done, total)))
-    except UsageError as error:
-        report("usage", str(error))
+        child = _spare.pop()
+    except IndexError:
+        child = Child()
+    if child.has_ended:
+        child.stop()
+        child = Child()
+    try:
+        yield from child.call(function)
+    except BaseException:
+        child.stop()
+        raise
+    if _spare:
+        child.stop()
+    else:
+        _spare.append(child)
+
+
+@atexit.register
+def _stop_spare() -> None:
+    while _spare:
+        _spare.pop().stop()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_spare.clear)

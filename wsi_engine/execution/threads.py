@@ -1,30 +1,22 @@
 """Running blocks on this machine's threads, with Dask."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from wsi_engine.errors import Stopped
-from wsi_engine.execution.blocks import Block, Job, Prepared, prepare
+from wsi_engine.execution.blocks import Block, Finished, Prepared, finish, prepare
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 
 
 class Scheduler(Protocol):
-    def run(
-        self,
-        job: Job,
-        blocks: Iterable[Block],
-        finish: Callable[[Job, Prepared], _R],
-        on_done: Callable[[_R], None],
-    ) -> None:
+    def run(self, blocks: Iterable[Block], on_done: Callable[[Finished], None]) -> None:
         """Prepare and finish every block, calling `on_done` on the caller's thread as each ends."""
-
-    def for_another_process(self) -> object:
-        """The `scheduler` option with which a child process reaches the same workers, if it can."""
 
     def close(self) -> None: ...
 
@@ -48,31 +40,23 @@ class Threads:
             for future in futures:
                 future.cancel()
 
-    def run(
-        self,
-        job: Job,
-        blocks: Iterable[Block],
-        finish: Callable[[Job, Prepared], _R],
-        on_done: Callable[[_R], None],
-    ) -> None:
+    def run(self, blocks: Iterable[Block], on_done: Callable[[Finished], None]) -> None:
         from dask.local import get_async
 
-        def task(block: Block) -> _R:
-            return finish(job, self._prepare(job, block))
+        def task(block: Block) -> deque[Finished]:
+            """In a container that `on_done` empties, since Dask keeps every result until the end."""
+            return deque([finish(block, self._prepare(block))])
 
         # Dask starts ready tasks in the order of their keys, last first; blocks come fullest first.
         graph = {("block", -block.index): (partial(task, block),) for block in blocks}
-        callbacks = [(None, None, None, lambda _key, result, *_: on_done(result), None)]
+        callbacks = [(None, None, None, lambda _key, result, *_: on_done(result.pop()), None)]
         get_async(self.submit, self._count, graph, list(graph), callbacks=callbacks, chunksize=1)
-
-    def for_another_process(self) -> None:
-        return None
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def _prepare(self, job: Job, block: Block) -> Prepared:
-        return prepare(job, block)
+    def _prepare(self, block: Block) -> Prepared:
+        return prepare(block)
 
     def _unless_stopped(self, function: Callable[..., _R], *arguments: Any) -> _R:
         if self._stop.is_set():
@@ -87,8 +71,8 @@ class Feeding(Threads):
         super().__init__(blocks_to_feed(cores._count), cores._stop)
         self._cores = cores
 
-    def _prepare(self, job: Job, block: Block) -> Prepared:
-        return self._cores.submit(prepare, job, block).result()
+    def _prepare(self, block: Block) -> Prepared:
+        return self._cores.submit(prepare, block).result()
 
 
 def blocks_to_feed(cores: int) -> int:

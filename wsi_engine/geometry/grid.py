@@ -167,6 +167,11 @@ class Grid:
         return cls(frame, x, y)
 
     @property
+    def shape(self) -> tuple[int, int]:
+        """The rows and columns of tiles."""
+        return len(self.y.tiles[0]), len(self.x.tiles[0])
+
+    @property
     def cell_um(self) -> tuple[float, float]:
         frame = self.frame
         return self.x.stride_px * frame.step_x * frame.mpp_x, self.y.stride_px * frame.step_y * frame.mpp_y
@@ -191,7 +196,7 @@ class Grid:
 
     def cell_means(self, tiles: Indices, values: Floats) -> Floats:
         """The mean of the tiles over each cell, as (rows, columns, channels); NaN where there is none."""
-        dense = np.zeros((len(self.y.tiles[0]), len(self.x.tiles[0]), values.shape[1] + 1), np.float32)
+        dense = np.zeros((*self.shape, values.shape[1] + 1), np.float32)
         dense[tiles[:, 0], tiles[:, 1]] = np.column_stack([values, np.ones(len(values))])
         sums = _sum_over(dense, (self.y.tiles, self.x.tiles), (self.y.cells, self.x.cells))
         return divide_or_nan(sums[..., :-1], sums[..., -1:])
@@ -215,12 +220,3 @@ class Grid:
             np.append(self.x.cells[0] * frame.step_x, frame.bounds.width),
             np.append(self.y.cells[0] * frame.step_y, frame.bounds.height),
         )
-
-    def blocks(self, tiles: Indices, side: int) -> list[Indices]:
-        """Group tiles into squares `side` tile lengths wide. Gives positions in `tiles`, the fullest block first."""
-        if not len(tiles):
-            return []
-        corners = self.model_boxes(tiles)[:, :2] // [side * self.x.tile_px, side * self.y.tile_px]
-        keys = corners[:, 1] * (corners[:, 0].max() + 1) + corners[:, 0]
-        order = np.argsort(keys, kind="stable")
-        return sorted(np.split(order, np.flatnonzero(np.diff(keys[order])) + 1), key=len, reverse=True)

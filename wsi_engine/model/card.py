@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, JsonValue, StringConstraints, model_validator
 
 from wsi_engine.common.records import Share, Strict
-from wsi_engine.options import MAX_OVERLAP
+from wsi_engine.options import MAX_OVERLAP, Options
 from wsi_engine.stain import StainSpec
 
 Output = Literal["classes", "map", "values", "features"]
@@ -133,6 +133,11 @@ class Card(Strict):
             if sorted(names) != sorted(self.classes[len(self.classes) - len(names) :]):
                 raise ValueError(f"{field} must be the last of classes, which run from least to most severe")
         return self
+
+    def with_options(self, options: Options) -> Self:
+        """With a run's overlap and stain method in the place of its own."""
+        overlap = self.overlap if options.overlap is None else float(options.overlap)
+        return self.model_copy(update={"overlap": overlap, "stain": self.stain.using(options.stain)})
 
     @property
     def tile_px(self) -> tuple[int, int]:

@@ -1,1 +1,32 @@
-"""The only place that joins the stages: survey, plan, blocks, fusion and outputs."""
+"""The stages of a run, one file each. `run.py` joins them, and is the place to start reading.
+
+Training and the flows use only the names below.
+"""
+
+from wsi_engine.pipeline.batch import prepare_outputs, run_batch, run_each
+from wsi_engine.pipeline.engine import Engine
+from wsi_engine.pipeline.job import Job, Slide
+from wsi_engine.pipeline.plan import Plan, make_lattice
+from wsi_engine.pipeline.publish import as_slide_error, publish_failure
+from wsi_engine.pipeline.run import analyse, run_slide, run_stage, tile_slide
+from wsi_engine.pipeline.survey import survey_slide
+from wsi_engine.pipeline.tile import write_stores
+
+__all__ = [
+    "Engine",
+    "Job",
+    "Plan",
+    "Slide",
+    "analyse",
+    "as_slide_error",
+    "make_lattice",
+    "prepare_outputs",
+    "publish_failure",
+    "run_batch",
+    "run_each",
+    "run_slide",
+    "run_stage",
+    "survey_slide",
+    "tile_slide",
+    "write_stores",
+]

@@ -5,10 +5,11 @@ import shapely
 
 from wsi_engine.analysis.record import Analysis, CloseUp
 from wsi_engine.common.arrays import Floats, Pixels
-from wsi_engine.execution.blocks import Block, Job, cut_tiles, prepare
-from wsi_engine.execution.mapping import Map
+from wsi_engine.execution.blocks import read_tiles
 from wsi_engine.geometry.grid import Box, Frame
-from wsi_engine.slide.base import Reader
+from wsi_engine.pipeline.infer import model_ref
+from wsi_engine.pipeline.job import Job, Slide
+from wsi_engine.pipeline.plan import Plan
 from wsi_engine.slide.mosaic import Mosaic
 
 _COUNT = 6
@@ -16,11 +17,12 @@ _FROM_REGIONS = 4
 _MAX_SIDE_PX = 1400
 
 
-def read_close_ups(analysis: Analysis, job: Job, reader: Reader | None, each: Map) -> tuple[CloseUp, ...]:
+def read_close_ups(slide: Slide, job: Job, plan: Plan, analysis: Analysis) -> tuple[CloseUp, ...]:
     """From the slide at level 0, halved only if very large; from a tile store, as they are stored."""
-    heatmap, card, frame = analysis.tiles, analysis.card, job.frame
+    heatmap, card, frame = analysis.tiles, analysis.card, plan.grid.frame
     if not card.classes:
         return ()
+    reader = None if slide.source.is_store else slide.reader
     first = card.first_carcinoma if card.carcinoma_classes else min(card.first_lesion, len(card.classes) - 1)
     suspicion = heatmap.values[:, first:].sum(axis=1)
     regions = _choose(analysis, suspicion)
@@ -28,15 +30,16 @@ def read_close_ups(analysis: Analysis, job: Job, reader: Reader | None, each: Ma
     def pixels(tile: int) -> Pixels:
         place = heatmap.tiles[[tile]]
         if reader is None:
-            block = Block(0, (Box(*heatmap.grid.model_boxes(place)[0].tolist()),))
-            return np.asarray(cut_tiles(job, prepare(job, block))[0])
+            return read_tiles(slide.file, plan.part(model_ref(job, plan), heatmap.grid.model_boxes(place)))[0]
         box = Box(*heatmap.grid.slide_boxes(place)[0].tolist())
         step = 2 ** max(0, int(np.ceil(np.log2(max(box.width, box.height) / _MAX_SIDE_PX))))
         detail = Frame(frame.bounds, frame.mpp_x, frame.mpp_y, step, step)
-        return Mosaic(reader, job.glass_rgb).read(detail, box.scaled(1 / step, 1 / step))
+        return Mosaic(reader, plan.lattice.glass_rgb).read(detail, box.scaled(1 / step, 1 / step))
 
     worst = sorted(regions, key=lambda tile: -suspicion[tile])
-    return tuple(each(lambda tile: CloseUp(tile, pixels(tile), float(suspicion[tile]), regions[tile]), worst))
+    return tuple(
+        slide.engine.threads.map(lambda tile: CloseUp(tile, pixels(tile), float(suspicion[tile]), regions[tile]), worst)
+    )
 
 
 def _choose(analysis: Analysis, suspicion: Floats) -> dict[int, int | None]:

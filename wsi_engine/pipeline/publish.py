@@ -1,55 +1,74 @@
-"""The last stage: a slide's outputs, or its failure, into its folder."""
+"""The publish stage: write a slide's outputs, or its failure, into its folder."""
 
+import logging
+import shutil
 import time
 from contextlib import suppress
+from typing import Literal
 
 from wsi_engine.analysis.record import Analysis
 from wsi_engine.common.files import remove
-from wsi_engine.errors import NotASlideError, SlideError
-from wsi_engine.pipeline.failures import as_ours, status_of
-from wsi_engine.pipeline.guarded import Errand
-from wsi_engine.pipeline.run import Stages
-from wsi_engine.storage.output_folder import SlideFolder
+from wsi_engine.common.names import PREDICTIONS, SURVEY
+from wsi_engine.errors import NotASlideError, SlideError, TransientError, explain
+from wsi_engine.pipeline.job import Job, Slide
+from wsi_engine.slide.sources import Source
 from wsi_engine.summary import Summary
 
-
-def publish(stages: Stages, folder: SlideFolder, analysis: Analysis) -> Summary:
-    with stages.timed("publish"):
-        from wsi_engine.outputs.writers import writers_for
-
-        staging, writers = folder.staging(), writers_for(analysis.card)
-        stages.engine.threads.map(lambda name: writers[name](analysis, staging / name), writers)
-    seconds = stages.seconds | {"total": time.perf_counter() - stages.started}
-    return folder.commit(
-        analysis.summary.model_copy(update={"seconds": {stage: round(s, 3) for stage, s in seconds.items()}})
-    )
+_log = logging.getLogger(__name__)
 
 
-def publish_failure(stages: Stages, folder: SlideFolder, error: Exception) -> Summary:
+def publish(slide: Slide, job: Job, analysis: Analysis) -> Summary:
+    """The survey and the predictions stay with the result, so that it can be summarised again without inference."""
+    from wsi_engine.outputs.writers import writers_for
+
+    started, staging, writers = time.perf_counter(), job.folder.staging(), writers_for(analysis.card)
+    slide.engine.threads.map(lambda name: writers[name](analysis, staging / name), writers)
+    shutil.copyfile(job.work / SURVEY, staging / SURVEY)
+    shutil.copytree(job.work / PREDICTIONS, staging / PREDICTIONS, copy_function=shutil.copyfile)
+    slide.check_unchanged()
+    now = time.perf_counter()
+    seconds = slide.seconds | {"publish": now - started, "total": now - slide.started}
+    rounded = {stage: round(value, 3) for stage, value in seconds.items()}
+    return job.folder.commit(analysis.summary.model_copy(update={"seconds": rounded}))
+
+
+def publish_failure(job: Job, error: Exception) -> Summary:
     """Record why a slide has no result. Finished blocks are kept, and a fault that is not its own displaces nothing."""
-    source = stages.source
-    is_the_slides_fault, error = isinstance(error, SlideError), as_ours(source, error)
-    skipped = status_of(source, error) == "skipped" and not folder.find()
-    update = {"status": "skipped" if skipped else "failed", "error": str(error), "output": str(folder.find() or "")}
-    summary = stages.engine.blank_summary(source).model_copy(update=update)
+    folder, is_the_slides_fault = job.folder, isinstance(error, SlideError)
+    error = as_slide_error(job.source, error)
+    status = "failed" if folder.find() else failure_status(job.source, error)
+    summary = job.blank_summary().model_copy(
+        update={"status": status, "error": str(error), "output": str(folder.find() or ""), "key": ""}
+    )
     with suppress(OSError):  # on a full disk, the caller still learns of the failure
-        if skipped:
+        if status == "skipped":
             summary = folder.record_skipped(summary)
-        else:
+        elif is_the_slides_fault or not folder.has_results():
             folder.staging()
-            if is_the_slides_fault or not folder.has_results():
-                summary = folder.commit(summary)
+            summary = folder.commit(summary)
         if isinstance(error, NotASlideError):
             remove(folder.work)
+        folder.work.rmdir()  # unless it holds unfinished work
     return summary
 
 
-def _finished(stages: Stages, folder: SlideFolder) -> Summary | None:
-    return folder.finished(stages.key)
+def as_slide_error(source: Source, error: Exception) -> SlideError | TransientError:
+    """What ended a slide, as one of the two kinds: one that a retry may cure, and one that it cannot."""
+    if isinstance(error, SlideError | TransientError):
+        return error
+    if isinstance(error, OSError):
+        where = f" at {error.filename}" if error.filename else ""
+        return TransientError(
+            f"{source.path}: stopped by the disk{where} ({explain(error)}). Fix that; a rerun goes on from here."
+        )
+    if isinstance(error, MemoryError):
+        return TransientError(
+            f"{source.path}: ran out of memory. Lower --workers and run again: finished work is kept."
+        )
+    _log.debug("Unexpected error on %s", source.path, exc_info=error)
+    return SlideError(f"{source.path}: unexpected {type(error).__name__} ({explain(error)}). Please report it.")
 
 
-def _analyse(stages: Stages, folder: SlideFolder) -> Summary:
-    return publish(stages, folder, stages.analyse())
-
-
-ANALYSE = Errand("journal", _analyse, publish_failure, _finished)
+def failure_status(source: Source, error: Exception) -> Literal["skipped", "failed"]:
+    """A file that is no slide is passed over, unless the user named it."""
+    return "skipped" if isinstance(error, NotASlideError) and not source.named else "failed"

@@ -1,156 +1,119 @@
-"""One slide's way through the stages: plan, infer, fuse. Runs, flows and evaluation all go through here."""
+"""One slide's way through the stages. The command line, Python, the flows and evaluation all take it.
+
+    survey -> plan -> (tile) -> infer -> fuse -> publish
+
+A slide has one *job* for each model of the run. The jobs share the survey and the reading of the pixels.
+"""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
-from pathlib import Path
-from typing import Self
-
-import numpy as np
-from pydantic import TypeAdapter
+from typing import Any, TypeVar
 
 from wsi_engine.analysis.record import Analysis
-from wsi_engine.errors import TransientError
-from wsi_engine.execution.blocks import Job, Scored, score
+from wsi_engine.errors import NotASlideError, UsageError
 from wsi_engine.pipeline.close_ups import read_close_ups
-from wsi_engine.pipeline.engine import Engine
+from wsi_engine.pipeline.infer import infer
+from wsi_engine.pipeline.job import Job, Slide
 from wsi_engine.pipeline.plan import Plan, make_plan
+from wsi_engine.pipeline.publish import publish, publish_failure
 from wsi_engine.pipeline.summarise import summarise
-from wsi_engine.pipeline.survey import survey_slide
-from wsi_engine.slide.base import Reader
+from wsi_engine.pipeline.survey import get_survey
+from wsi_engine.pipeline.tile import Tiled, tiling_failure, write_stores
 from wsi_engine.slide.mosaic import Losses
-from wsi_engine.slide.shared import shared_reader
-from wsi_engine.slide.sources import Source
-from wsi_engine.storage.checkpoint import Journal, Log
+from wsi_engine.storage.checkpoint import Checkpoint
+from wsi_engine.summary import Summary
 
-Progress = Callable[[Source, int, int], None]
-"""Told a slide's tiles done and in all, from any thread."""
-_SCORED = TypeAdapter(tuple[int, list[list[float]], Losses, str])
-
-
-def no_progress(_source: Source, _done: int, _total: int) -> None:
-    """For callers that show none."""
+_R = TypeVar("_R")
+Stage = Callable[[Slide, str, Callable[[], Any]], Any]
+"""`run_stage`, or a flow's wrapper of it that makes each stage a task."""
+TileFirst = Callable[[Slide, Sequence[Job], Sequence[Plan]], list[Plan]]
+"""Writes the pixels to tile stores, and gives plans that read those. A flow does so before it takes a GPU."""
 
 
-class Stages:
-    """A context manager, which keeps the slide open between stages. With `work_folder`, finished work is kept there."""
+def run_stage(slide: Slide, name: str, work: Callable[[], _R]) -> _R:
+    """Do one stage's work, and note how long it took."""
+    started = time.perf_counter()
+    result = work()
+    slide.seconds[name] = time.perf_counter() - started
+    return result
 
-    def __init__(
-        self, engine: Engine, source: Source, work_folder: Path | None = None, progress: Progress = no_progress
-    ) -> None:
-        self.engine = engine
-        self.source = source
-        self.progress = progress
-        self.stamp = source.stamp()
-        self.key = engine.key(source, self.stamp)
-        self.seconds: dict[str, float] = {}
-        self.started = time.perf_counter()
-        self._work_folder = work_folder
-        self._open = ExitStack()
 
-    def __enter__(self) -> Self:
-        return self
+def analyse(
+    slide: Slide,
+    jobs: Sequence[Job],
+    stage: Stage = run_stage,
+    tile: TileFirst | None = None,
+    *,
+    close_ups: bool = True,
+) -> list[Analysis]:
+    """From a slide to all that is known of it, for each job. Whatever an earlier run has stored is not done again."""
+    slide.engine.load_backends(wait=False)
+    survey = stage(slide, "survey", lambda: get_survey(slide, jobs))
+    plans = stage(slide, "plan", lambda: [make_plan(slide, job, survey) for job in jobs])
+    if tile and not slide.source.is_store:
+        plans = stage(slide, "tile", lambda: tile(slide, jobs, plans))
+    predictions = stage(slide, "infer", lambda: infer(slide, jobs, plans))
 
-    def __exit__(self, *_: object) -> None:
-        self._open.close()
-
-    @cached_property
-    def journal(self) -> Journal | None:
-        return Journal(self._work_folder, self.key) if self._work_folder else None
-
-    @cached_property
-    def _reader(self) -> Reader:
-        return self._open.enter_context(shared_reader(self.source.path, self.stamp))
-
-    @contextmanager
-    def timed(self, stage: str) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        self.seconds[stage] = time.perf_counter() - started
-
-    def plan(self) -> Plan:
-        engine, source = self.engine, self.source
-        with self.timed("plan"):
-            if source.is_store:
-                from wsi_engine.pipeline.store_plan import plan_from_store
-
-                return plan_from_store(engine, source.path, engine.mpp_of(source))
-            reader = self._reader
-            survey = self.journal and self.journal.survey()
-            if not survey:
-                survey = survey_slide(reader, engine.card, engine.mpp_of(source), engine.threads.map)
-                if self.journal and not survey.facts.is_one_field:  # which is surveyed as fast as it is saved
-                    self.journal.keep_survey(survey)
-            return make_plan(source.path, survey, engine.card, engine.roi)
-
-    def job(self, plan: Plan) -> Job:
-        facts, model = plan.survey.facts, self.engine.model
-        return Job(
-            path=self.source.path,
-            stamp=self.stamp,
-            size_bytes=self.source.path.stat().st_size,
-            frame=facts.frame,
-            chunk_px=plan.chunk_px,
-            glass_rgb=facts.glass_rgb,
-            stain_fit=facts.stain_fit,
-            model=model.reference,
-            model_sha256=model.sha256,
-            backend=self.engine.options.backend,
-            store=plan.store,
-        )
-
-    def infer(self, plan: Plan) -> list[Scored]:
-        """Score every block that the journal does not hold yet."""
-        log = self.journal and Log(self.journal.folder / "scored", _SCORED)
-        done = {
-            index: Scored(index, np.array(rows, np.float32), losses, backend)
-            for index, rows, losses, backend in log or ()
-        }
-        tiles_done = sum(len(plan.members[index]) for index in done)
-
-        def keep(block: Scored) -> None:
-            nonlocal tiles_done
-            if log:
-                log.append((block.index, block.probabilities.tolist(), block.losses, block.backend))
-            done[block.index] = block
-            tiles_done += len(block.probabilities)
-            self.progress(self.source, tiles_done, len(plan.tiles))
-
-        with self.timed("infer"):
-            self.progress(self.source, tiles_done, len(plan.tiles))
-            self.engine.load_backend(wait=True)
-            waiting = [index for index in range(len(plan.members)) if index not in done]
-            self.engine.scheduler.run(self.job(plan), map(plan.block, waiting), score, keep)
-        for position, step in enumerate(("prepare_threads", "score_threads")):
-            self.seconds[step] = sum(block.seconds[position] for block in done.values())
-        return list(done.values())
-
-    def fuse(self, plan: Plan, blocks: list[Scored], *, close_ups: bool = True) -> Analysis:
-        with self.timed("fuse"):
-            blank = self.engine.blank_summary(self.source).model_copy(update={"key": self.key})
-            values = np.empty((len(plan.tiles), self.engine.card.channels), np.float32)
-            for block in blocks:
-                values[plan.members[block.index]] = block.probabilities
-            if blocks:
-                backend = "+".join(sorted({block.backend for block in blocks}))
-                blank = blank.model_copy(update={"settings": blank.settings.model_copy(update={"backend": backend})})
-            losses = Losses.union([plan.survey.facts.losses, *(block.losses for block in blocks)])
-            analysis = summarise(blank, self.engine.card, plan, lambda _: values, losses)
-            if close_ups:
-                reader = None if self.source.is_store else self._reader
-                analysis = replace(
-                    analysis, close_ups=read_close_ups(analysis, self.job(plan), reader, self.engine.threads.map)
-                )
-        self.check_unchanged()
+    def fuse(job: Job, plan: Plan, stored: Checkpoint) -> Analysis:
+        losses = Losses.union([plan.survey.facts.losses, stored.losses])
+        analysis = summarise(job.blank_summary(stored.backends), job.card, plan, stored.read, losses)
+        if close_ups:
+            analysis = replace(analysis, close_ups=read_close_ups(slide, job, plan, analysis))
+        slide.check_unchanged()
         return analysis
 
-    def analyse(self, *, close_ups: bool = True) -> Analysis:
-        self.engine.load_backend(wait=False)
-        plan = self.plan()
-        return self.fuse(plan, self.infer(plan), close_ups=close_ups)
+    return list(stage(slide, "fuse", lambda: list(map(fuse, jobs, plans, predictions))))
 
-    def check_unchanged(self) -> None:
-        if self.source.stamp() != self.stamp:
-            raise TransientError(f"{self.source.path}: changed while it was read. Run again once it is copied whole.")
+
+def run_slide(slide: Slide, stage: Stage = run_stage, tile: TileFirst | None = None) -> list[Summary]:
+    """Analyse a slide and write its results, unless they are there already. Gives a summary for each model."""
+
+    def work(jobs: Sequence[Job]) -> list[Summary]:
+        summaries = {job: job.finished() for job in jobs}
+        if unfinished := [job for job in jobs if not summaries[job]]:
+            slide.retire_parts()
+            analyses = dict(zip(unfinished, analyse(slide, unfinished, stage, tile), strict=True))
+            summaries |= stage(slide, "publish", lambda: {job: publish(slide, job, analyses[job]) for job in analyses})
+        for job in jobs:
+            job.clean_up()
+        return [summary for summary in summaries.values() if summary]
+
+    return _guard(slide, slide.jobs, work, publish_failure)
+
+
+def tile_slide(slide: Slide, jobs: Sequence[Job] = ()) -> list[Tiled]:
+    """Write a tile store into the slide's folder, for each model or only for these jobs."""
+
+    def work(jobs: Sequence[Job]) -> list[Tiled]:
+        if slide.source.is_store:
+            raise NotASlideError(f"{slide.source.path}: is a tile store already. Score it with `wsi-engine run`.")
+        slide.retire_parts()
+        survey = get_survey(slide, jobs, save=False)
+        plans = write_stores(slide, jobs, [make_plan(slide, job, survey) for job in jobs])
+        return [Tiled.of(slide, plan) for plan in plans]
+
+    return _guard(slide, jobs or slide.jobs, work, tiling_failure)
+
+
+def _guard(
+    slide: Slide, jobs: Sequence[Job], work: Callable[[Sequence[Job]], list[_R]], fail: Callable[[Job, Exception], _R]
+) -> list[_R]:
+    """Do the work under the slide's lock. Any error but a wrong call becomes an outcome, by way of `fail`."""
+
+    def attempt(jobs: Sequence[Job]) -> list[_R]:
+        try:
+            return work(jobs)
+        except UsageError:
+            raise
+        except Exception as error:  # noqa: BLE001 (a slide fails alone, whatever it raised)
+            if len(jobs) == 1:
+                return [fail(jobs[0], error)]
+        # The cause may concern only one of the models, as a scale that is too coarse does.
+        return [outcome for job in jobs for outcome in attempt([job])]
+
+    try:
+        with slide, slide.locked():
+            return attempt(jobs)
+    except OSError as error:
+        return [fail(job, error) for job in jobs]

@@ -10,14 +10,14 @@ from wsi_engine.geometry.grid import Box, Frame, Grid
 from wsi_engine.slide.base import Reader
 from wsi_engine.slide.mosaic import Losses, Mosaic
 
-_SAMPLE_PX = 64
+SAMPLE_PX = 64
 _SAMPLES = 64
 _MAX_SAMPLED_PIXELS = 70_000
 
 
 def sample_tissue(reader: Reader, frame: Frame, tissue: Mask, glass_rgb: Rgb, each: Map = map) -> tuple[Pixels, Losses]:
     """Tissue pixels at the model's scale, as (pixels, 3), from seeded places all over the slide."""
-    grid = Grid.over(frame, (_SAMPLE_PX, _SAMPLE_PX))
+    grid = Grid.over(frame, (SAMPLE_PX, SAMPLE_PX))
     shares = grid.cell_shares(tissue)
     # Each place draws its lot whatever the mask is, so that a slightly different mask gives nearly the same sample.
     lots = np.random.default_rng(0).random(shares.shape, np.float32)

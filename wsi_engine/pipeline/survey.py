@@ -1,39 +1,73 @@
-"""One look over a slide: its scale, its tissue, and one stain fit."""
+"""The survey stage: one look over a slide for its scale, tissue, ink and damage. It knows no model."""
 
 import math
+from collections.abc import Sequence
+from contextlib import suppress
 
 import cv2
 import numpy as np
+import simplejpeg
 
-from wsi_engine.analysis.survey import Facts, Survey, is_stained
+from wsi_engine.analysis.survey import Facts, Survey, encode_picture, is_stained
 from wsi_engine.common.arrays import Mask, Pixels
+from wsi_engine.common.files import UNREADABLE
+from wsi_engine.common.names import SURVEY
 from wsi_engine.errors import SlideError
 from wsi_engine.execution.mapping import Map
 from wsi_engine.geometry.grid import Frame
 from wsi_engine.geometry.resample import resize
-from wsi_engine.model import Card
+from wsi_engine.pipeline.job import Job, Slide
 from wsi_engine.pipeline.overview import read_overview
-from wsi_engine.pipeline.stain_sample import sample_tissue
+from wsi_engine.pipeline.stain_sample import SAMPLE_PX, sample_tissue
 from wsi_engine.slide.base import NOT_BRIGHTFIELD, Reader, SlideInfo
 from wsi_engine.slide.mosaic import Losses
 from wsi_engine.slide.scale import check_scale, find_scale
-from wsi_engine.stain import StainFit, fit_stain, looks_like_he
+from wsi_engine.stain import looks_like_he
 from wsi_engine.tissue import MASK_MPP, Tissue, brightfield_problem, find_tissue
 
 _MAX_MASK_PX = 25_000_000
 _PICTURE_PX = (1000, 2400)
 """The longer side of the picture for people: at least the first where the slide has as many, at most the second."""
+_SAMPLE_MPP = 2.0
+"""The scale of the pixels whose colours tell H&E from other stains."""
 _CUT_UM = 400
 _MUCH_INK = 0.05
 
 
-def survey_slide(reader: Reader, card: Card, mpp: float | None = None, each: Map = map) -> Survey:
-    """Survey a slide for a model of this card's scale, tile size and stain. `mpp` overrides the file's scale."""
+def get_survey(slide: Slide, jobs: Sequence[Job], *, save: bool = True) -> Survey:
+    """A tile store's own survey, one that an earlier run saved, or a new one. It is saved with each job's work."""
+    if slide.source.is_store:
+        from wsi_engine.storage.tile_store import load_survey
+
+        survey = load_survey(slide.source.path)
+    else:
+        info = slide.reader.info
+        for job in jobs:  # now, since a survey of the wrong slide may take long
+            check_scale(info, find_scale(info, slide.mpp), job.card.mpp)
+        survey = _saved(slide, jobs) or survey_slide(
+            slide.reader, slide.mpp, slide.engine.threads.map, slide.survey_key
+        )
+    if save:
+        for job in jobs:
+            job.work.mkdir(parents=True, exist_ok=True)
+            survey.save(job.work / SURVEY)
+    return survey
+
+
+def _saved(slide: Slide, jobs: Sequence[Job]) -> Survey | None:
+    """One that met damage is made again, since a share that dropped out for a moment looks the same."""
+    for path in filter(None, (path for job in jobs for path in (job.work / SURVEY, job.published(SURVEY)))):
+        with suppress(*UNREADABLE):
+            survey = Survey.load(path)
+            if survey.facts.key == slide.survey_key and not survey.facts.losses.findings:
+                return survey
+    return None
+
+
+def survey_slide(reader: Reader, mpp: float | None = None, each: Map = map, key: str = "") -> Survey:
+    """`mpp` overrides the file's scale, and `key` is noted in the facts."""
     info = reader.info
     scale = find_scale(info, mpp)
-    check_scale(info, scale, card.mpp)
-    frame = Frame.at_scale(info.bounds, scale.mpp, card.mpp, (card.tile_width_px, card.tile_height_px))
-
     size_um = np.array([info.bounds.width, info.bounds.height]) * scale.mpp
     mask_mpp = max(MASK_MPP, math.sqrt(size_um.prod() / _MAX_MASK_PX))
     picture_mpp = max(min(*scale.mpp), float(np.clip(mask_mpp, *(size_um.max() / side for side in _PICTURE_PX[::-1]))))
@@ -51,22 +85,24 @@ def survey_slide(reader: Reader, card: Card, mpp: float | None = None, each: Map
         raise SlideError(f"{info.path}: is not brightfield colour: {problem}. {NOT_BRIGHTFIELD}")
     tissue = find_tissue(overview, mask_mpp, scanned)
 
-    sample, sample_losses = sample_tissue(reader, frame, tissue.mask, tissue.glass_rgb, each)
-    damage, doubts = _misgivings(info, overview, scanned, tissue, mask_mpp)
+    sampled = Frame.at_scale(info.bounds, scale.mpp, max(_SAMPLE_MPP, *scale.mpp), (SAMPLE_PX, SAMPLE_PX))
+    sample, sample_losses = sample_tissue(reader, sampled, tissue.mask, tissue.glass_rgb, each)
+    damage, doubts = _damage_and_doubts(info, overview, scanned, tissue, mask_mpp)
     facts = Facts(
-        frame=frame,
+        key=key,
+        frame=Frame(info.bounds, *scale.mpp, 1, 1),
         scale_source=scale.source,
         plain=info.plain,
         glass_rgb=tissue.glass_rgb,
-        stain_fit=fit_stain(sample, card.stain, tissue.glass_rgb) if len(sample) else StainFit(),
         looks_like_he=looks_like_he(sample, tissue.glass_rgb) if len(sample) else None,
         losses=Losses.union([Losses(frozenset(damage)), overview_losses, sample_losses]),
         doubts=doubts,
     )
-    return Survey(facts, picture, tissue.mask, tissue.ink, tissue.inked_tissue)
+    jpeg = encode_picture(picture)
+    return Survey(facts, simplejpeg.decode_jpeg(jpeg), tissue.mask, tissue.ink, tissue.inked_tissue, jpeg)
 
 
-def _misgivings(
+def _damage_and_doubts(
     info: SlideInfo, overview: Pixels, scanned: Mask, tissue: Tissue, mpp: float
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The signs of damage and the doubts: the reader's, and those that the overview adds."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from wsi_engine.common.names import OWNER_FILE, RESULTS_MARK, RUN_FILES, STORE_MANIFEST, STORE_NAME, STORE_SURVEY
+from wsi_engine.common.names import OWNER_FILE, RESULTS_MARK, RUN_FILES, STORE_MANIFEST, STORE_NAME, SURVEY
 from wsi_engine.errors import UsageError
 from wsi_engine.options import PathLike
 from wsi_engine.slide.formats import dicom
@@ -149,10 +149,7 @@ def _is_store(path: Path) -> bool:
     """An unfinished store has no manifest, but must still be known, to be refused."""
     return os.path.isdir(path) and (
         path.name == STORE_NAME
-        or (
-            os.path.exists(path / ".zgroup")
-            and any(os.path.exists(path / name) for name in (STORE_MANIFEST, STORE_SURVEY))
-        )
+        or (os.path.exists(path / ".zgroup") and any(os.path.exists(path / name) for name in (STORE_MANIFEST, SURVEY)))
     )
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -23,10 +23,11 @@ _REST = 20
 """After writing the listings, wait this many times as long as it took: they then never cost over 5% of a run."""
 
 
-class Catalogue:
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._known: dict[Path, tuple[tuple[int, int], Summary]] = {}
+class Listings:
+    def __init__(self, roots: Iterable[Path]) -> None:
+        """For these output folders: one for each model."""
+        self._roots = list(roots)
+        self._known: dict[Path, dict[Path, tuple[tuple[int, int], Summary]]] = {root: {} for root in self._roots}
         self._is_stale = False
         self._due = 0.0
 
@@ -38,30 +39,33 @@ class Catalogue:
         if not (self._is_stale and (now or time.monotonic() >= self._due)):
             return
         self._is_stale = False
-        # Under a lock, or a run that read the folder earlier could write later.
-        with _warning(self._root), FileLock(self._root / RESULTS_MARK / "catalogue.lock"):
-            started, summaries = time.monotonic(), self._read()
-            for name, write in (
-                (SLIDES_CSV, partial(write_slides_csv, summaries)),
-                (INDEX_PAGE, partial(write_index, summaries)),
-                (QUPATH_SCRIPT, write_qupath_script),
-            ):
-                with _warning(self._root / name):  # a spreadsheet may hold one open
-                    write(self._root / name)
-            self._due = time.monotonic() + _REST * (time.monotonic() - started)
+        started = time.monotonic()
+        for root in self._roots:
+            # Under a lock, or a run that read the folder earlier could write later.
+            with _warning(root), FileLock(root / RESULTS_MARK / "catalogue.lock"):
+                summaries = self._read(root)
+                for name, write in (
+                    (SLIDES_CSV, partial(write_slides_csv, summaries)),
+                    (INDEX_PAGE, partial(write_index, summaries)),
+                    (QUPATH_SCRIPT, write_qupath_script),
+                ):
+                    with _warning(root / name):  # a spreadsheet may hold one open
+                        write(root / name)
+        self._due = time.monotonic() + _REST * (time.monotonic() - started)
 
-    def _read(self) -> dict[Path, Summary]:
+    def _read(self, root: Path) -> dict[Path, Summary]:
+        """By folder, in the order of the slides' paths. Only those that have changed are read again."""
         known = {}
-        for folder in (*self._root.iterdir(), *(self._root / SKIPPED).glob("*")):
+        for folder in (*root.iterdir(), *(root / SKIPPED).glob("*")):
             with suppress(*UNREADABLE):
                 stat = (folder / SUMMARY_FILE).stat()
-                version, earlier = (stat.st_mtime_ns, stat.st_ino), self._known.get(folder)
+                version, earlier = (stat.st_mtime_ns, stat.st_ino), self._known[root].get(folder)
                 if earlier is None or earlier[0] != version:
                     summary = Summary.read(folder)
                     # With one region only, to keep memory flat.
                     earlier = version, summary.model_copy(update={"regions": summary.regions[:1]})
                 known[folder] = earlier
-        self._known = known
+        self._known[root] = known
         return dict(
             sorted(((folder, summary) for folder, (_, summary) in known.items()), key=lambda item: item[1].slide)
         )
@@ -69,7 +73,7 @@ class Catalogue:
 
 @contextmanager
 def _warning(path: Path) -> Iterator[None]:
-    """A listing is not worth a run."""
+    """A listing that cannot be written must not end the run."""
     try:
         yield
     except OSError as error:

@@ -26,6 +26,8 @@ _MAX_NAME_BYTES = 200
 def prepare_output(root: Path) -> None:
     """Create the output folder, unless a run would replace the user's own files in it."""
     try:
+        if (root / OWNER_FILE).exists():
+            raise UsageError(f"{root}: holds one slide's results. Choose another output folder with -o.")
         theirs = [name for name in RUN_FILES if (root / name).exists()]
         if theirs and not (root / RESULTS_MARK).exists() and not any(root.glob(f"*/{OWNER_FILE}")):
             raise UsageError(

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -17,7 +18,7 @@ from filelock import FileLock, Timeout
 
 from wsi_engine.common.files import write_text
 from wsi_engine.errors import TransientError, UsageError, explain
-from wsi_flows.serve.children import Child, take_orders
+from wsi_flows.serve.supervised import Supervised
 
 _log = logging.getLogger(__name__)
 _HOST = "127.0.0.1"
@@ -27,7 +28,7 @@ _START_S = 300
 
 @dataclass(frozen=True)
 class LocalServer:
-    child: Child
+    child: Supervised
     home: Path
     url: str
     auth: str
@@ -63,7 +64,7 @@ def local_server(prefect_home: Path, port: int) -> Iterator[LocalServer]:
     }
     log = home / "server.log"
     _log.info("No Prefect server is configured: starting one on this machine.")
-    with Child("Prefect server", __name__, [str(home), port], server, log) as child:
+    with Supervised("Prefect server", partial(_serve, home, port), server, log) as child:
         deadline = time.monotonic() + _START_S
         while not _answers(origin):
             if child.has_ended or time.monotonic() > deadline:
@@ -99,13 +100,9 @@ def _answers(origin: str) -> bool:
         return False
 
 
-def _serve(home: str, port: int) -> None:
-    with FileLock(Path(home, _LOCK), poll_interval=0.5):
+def _serve(home: Path, port: int) -> None:
+    with FileLock(home / _LOCK, poll_interval=0.5):
         from prefect.cli import app
 
         sys.argv = ["prefect", "server", "start", "--host", _HOST, "--port", str(port)]
         app()
-
-
-if __name__ == "__main__":
-    _serve(*take_orders())

@@ -11,7 +11,6 @@ from prefect.runner import Runner
 from prefect.types.entrypoint import EntrypointType
 
 from wsi_flows.names import DEPLOYMENT, SCAN_READY
-from wsi_flows.serve.children import take_orders
 
 _POLL_S = 1
 
@@ -44,5 +43,5 @@ async def _serve(parameters: dict[str, Any], limit: int) -> None:
     await runner.start()
 
 
-if __name__ == "__main__":
-    asyncio.run(_serve(*take_orders()))
+def serve_deployments(parameters: dict[str, Any], limit: int) -> None:
+    asyncio.run(_serve(parameters, limit))

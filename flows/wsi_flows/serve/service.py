@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -17,12 +18,12 @@ from prefect.settings import get_current_settings, temporary_settings
 
 from wsi_engine.errors import TransientError, UsageError
 from wsi_engine.options import Options
-from wsi_engine.pipeline.engine import Engine
-from wsi_engine.storage.output_folder import prepare_output
+from wsi_engine.pipeline import Engine, prepare_outputs
 from wsi_flows.names import COHORT_FLOW, DEPLOYMENT, SLIDE_FLOW
 from wsi_flows.parameters import as_parameters
-from wsi_flows.serve.children import Child
 from wsi_flows.serve.local_server import local_server
+from wsi_flows.serve.runner import serve_deployments
+from wsi_flows.serve.supervised import Supervised
 from wsi_flows.watch.runs import PrefectRuns, talking_to
 from wsi_flows.watch.watcher import Watcher
 
@@ -46,10 +47,10 @@ class _Service:
         # It finds wrong options now, rather than in every run. Only the runs need to reach the cluster.
         self.engine = stack.enter_context(Engine(replace(serving.options, scheduler=None)))
         self.parameters = as_parameters(serving.options, keep_tiles=serving.keep_tiles)
-        prepare_output(serving.options.output_dir)
+        prepare_outputs(serving.options)
         self._stack, self._limit = stack, serving.limit
-        self._server: Child | None = None
-        self._runner: Child | None = None
+        self._server: Supervised | None = None
+        self._runner: Supervised | None = None
         self._runner_log: Path | None = None
         self._env: dict[str, str] = {}
         self._is_reachable = True
@@ -75,10 +76,8 @@ class _Service:
         if self._runner:
             self._runner.keep_up()
         else:
-            orders = [self.parameters, self._limit]
-            self._runner = self._stack.enter_context(
-                Child("runner", "wsi_flows.serve.runner", orders, self._env, self._runner_log)
-            )
+            serve = partial(serve_deployments, self.parameters, self._limit)
+            self._runner = self._stack.enter_context(Supervised("runner", serve, self._env, self._runner_log))
 
     def begin(self) -> None:
         """Wait until the deployments are registered, where we serve them."""

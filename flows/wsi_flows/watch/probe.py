@@ -1,16 +1,14 @@
 """Whether a file that lies still is whole. In a process of its own, since a half-written file can crash a decoder."""
 
-import json
-import os
-import subprocess
-import sys
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from wsi_engine.errors import NotASlideError, SlideError, TransientError
+from wsi_engine.execution.child import Child, DiedError
 from wsi_engine.slide.opening import open_slide
 from wsi_engine.slide.scale import MAX_UPSAMPLING
 
@@ -27,15 +25,13 @@ def probe(paths: Sequence[Path], model_mpp: float) -> dict[Path, Finding]:
     """If a file ends or stalls the process, it counts as unfinished, and those after it have no finding yet."""
     if not paths:
         return {}
-    orders = json.dumps([list(map(str, paths)), model_mpp]).encode()
-    try:
-        command = [sys.executable, "-P", "-m", __name__]
-        report = subprocess.run(command, input=orders, capture_output=True, timeout=_TIMEOUT_S).stdout
-    except subprocess.TimeoutExpired as expired:
-        report = expired.stdout or b""
-    findings = [Finding(*json.loads(line)) for line in report.split(b"\n")[:-1]]
-    if len(findings) < len(paths):
-        findings.append(Finding("unfinished", f"{paths[len(findings)]}: crashed or stalled its reader."))
+    findings: list[Finding] = []
+    with Child() as child:
+        try:
+            findings.extend(child.call(partial(_examine_each, paths, model_mpp), _TIMEOUT_S))
+        except DiedError:
+            if len(findings) < len(paths):
+                findings.append(Finding("unfinished", f"{paths[len(findings)]}: crashed or stalled its reader."))
     return dict(zip(paths, findings, strict=False))
 
 
@@ -55,14 +51,5 @@ def _examine(path: Path, model_mpp: float) -> Finding:
     return Finding("whole")
 
 
-def _answer() -> None:
-    paths, model_mpp = json.load(sys.stdin)
-    with suppress(BrokenPipeError), os.fdopen(os.dup(1), "w") as channel:
-        os.dup2(2, 1)  # what libraries print must not mix with the findings
-        for path in paths:
-            finding = _examine(Path(path), model_mpp)
-            print(json.dumps([finding.kind, finding.reason]), file=channel, flush=True)
-
-
-if __name__ == "__main__":
-    _answer()
+def _examine_each(paths: Sequence[Path], model_mpp: float) -> Iterator[Finding]:
+    return (_examine(path, model_mpp) for path in paths)

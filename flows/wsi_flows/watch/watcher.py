@@ -13,12 +13,8 @@ from wsi_engine.common.files import UNREADABLE
 from wsi_engine.common.names import RESULTS_MARK
 from wsi_engine.errors import NotASlideError, SlideError, TransientError, WsiEngineError, explain
 from wsi_engine.outputs.words import headline
-from wsi_engine.pipeline.engine import Engine
-from wsi_engine.pipeline.guarded import tidy_up
-from wsi_engine.pipeline.publish import ANALYSE, publish_failure
-from wsi_engine.pipeline.run import Stages
-from wsi_engine.storage.listings import Catalogue
-from wsi_engine.storage.output_folder import SlideFolder
+from wsi_engine.pipeline import Engine, Slide, publish_failure
+from wsi_engine.storage.listings import Listings
 from wsi_engine.summary import Summary
 from wsi_flows.watch.arrivals import Arrival, Arrivals
 from wsi_flows.watch.ledger import Entry, Ledger
@@ -52,9 +48,17 @@ class Runs(Protocol):
 @dataclass
 class _Scan:
     arrival: Arrival
-    folder: SlideFolder
+    slide: Slide
     entry: Entry
     finding: Finding | None = None
+
+    @property
+    def id(self) -> str:
+        return self.slide.jobs[0].folder.id
+
+    @property
+    def is_finished(self) -> bool:
+        return all(job.finished() for job in self.slide.jobs)
 
 
 class Watcher:
@@ -68,8 +72,8 @@ class Watcher:
         self._patience_s = patience_s
         self._arrivals = Arrivals(folder, self._output)
         self._ledger = Ledger(self._output)
-        self._catalogue = Catalogue(self._output)
-        self._catalogue.note_change()  # runs may have ended while no watcher was there to list them
+        self._listings = Listings(engine.options.outputs)
+        self._listings.note_change()  # runs may have ended while no watcher was there to list them
         self._scans: dict[Path, _Scan] = {}
         self._trouble: str | None = None
         self.listing_s = 0.0
@@ -88,7 +92,7 @@ class Watcher:
                 path: self._scan(arrival) for path, arrival in arrivals.items() if arrival.still_s >= self._settle_s
             }
             self._hand_over(queued=self._follow())
-            self._catalogue.refresh(now=False)
+            self._listings.refresh(now=False)
         except OSError as error:
             trouble = f"{error.filename or self._output}: {explain(error)}."
         except TransientError as error:
@@ -100,8 +104,8 @@ class Watcher:
     def close(self) -> None:
         """Call it once the runs have stopped: one may have finished since the last round."""
         if (self._output / RESULTS_MARK).exists():  # or its share is away
-            self._catalogue.note_change()
-            self._catalogue.refresh()
+            self._listings.note_change()
+            self._listings.refresh()
 
     def _mention_departures(self, arrivals: dict[Path, Arrival]) -> None:
         """Only in the log: a share that is away can look like an empty folder, and its scans have not failed."""
@@ -109,25 +113,25 @@ class Watcher:
         for path, scan in self._scans.items():
             if path in present or scan.entry.done or not (scan.entry.run_id or scan.arrival.source.looks_like_slide):
                 continue
-            if not scan.folder.finished(scan.entry.key):
+            if not scan.is_finished:
                 _log.warning("%s: left the folder before it had a result. Put it back to have it analysed.", path)
 
     def _scan(self, arrival: Arrival) -> _Scan:
         if (known := self._scans.get(arrival.source.path)) and known.arrival is arrival:
             return known
-        folder, key = SlideFolder(self._output, arrival.source), self._engine.key(arrival.source, arrival.stamp)
-        entry = self._ledger.read(folder.id)
+        slide = Slide(self._engine, arrival.source, stamp=arrival.stamp)
+        key, entry = "+".join(job.key for job in slide.jobs), self._ledger.read(slide.jobs[0].folder.id)
         # A new pulse alone, as from chmod, is worth another try, but not a second run beside the first.
         if entry is None or entry.key != key or (entry.pulse != arrival.pulse and not entry.run_id):
             entry = Entry(key=key, pulse=arrival.pulse, version=entry.version + 1 if entry else 0)
-        scan = _Scan(arrival, folder, entry)
-        if not entry.done and not entry.run_id and folder.finished(key):
+        scan = _Scan(arrival, slide, entry)
+        if not entry.done and not entry.run_id and scan.is_finished:
             self._note(scan, done=True)
         return scan
 
     def _note(self, scan: _Scan, **changes: object) -> None:
         entry = scan.entry.model_copy(update=changes)
-        self._ledger.write(scan.folder.id, entry)
+        self._ledger.write(scan.id, entry)
         scan.entry = entry
 
     def _follow(self) -> int:
@@ -144,17 +148,20 @@ class Watcher:
     def _conclude(self, scan: _Scan, outcome: Outcome) -> None:
         path, failures = scan.arrival.source.path, scan.entry.failures + 1
         again = "Touch the file to have it handed over again."
-        self._catalogue.note_change()
-        summary = scan.folder.finished(scan.entry.key)
-        if summary and scan.folder.work.exists():
-            with scan.folder.locked(self._engine.stop):
-                tidy_up(ANALYSE, scan.folder, scan.entry.key)
+        self._listings.note_change()
+        jobs = scan.slide.jobs
+        summaries = [summary for job in jobs if (summary := job.finished())]
+        if len(summaries) == len(jobs) and any(job.work.exists() for job in jobs):
+            with scan.slide.locked():  # its run was stopped between publishing and cleaning up
+                for job in jobs:
+                    job.clean_up()
         if outcome.kind == "concluded":
             outcome = Outcome("broken", f"It left no result in {self._output}: do the workers share that folder?")
             with suppress(*UNREADABLE):
-                summary = Summary.read(scan.folder.find() or scan.folder.work)
-        if summary:
-            _log.info("%s", summary.error or f"{path}: {headline(summary)}")
+                summaries = [Summary.read(job.folder.find() or job.work) for job in jobs]
+        if len(summaries) == len(jobs):
+            for summary in summaries:
+                _log.info("%s", summary.error or f"{path}: {headline(summary)}")
         elif outcome.kind == "cancelled":
             self._list(scan, SlideError(f"{path}: its run was cancelled. {again}"))
         elif failures > len(_RETRY_DELAYS_S):
@@ -172,10 +179,11 @@ class Watcher:
     def _list(self, scan: _Scan, error: WsiEngineError) -> None:
         """Give a file that has no result its row in `slides.csv`."""
         _log.warning("%s", error)
-        with scan.folder.locked(self._engine.stop):
-            if not scan.folder.finished(scan.entry.key):
-                publish_failure(Stages(self._engine, scan.arrival.source), scan.folder, error)
-        self._catalogue.note_change()
+        with scan.slide.locked():
+            for job in scan.slide.jobs:
+                if not job.finished():
+                    publish_failure(job, error)
+        self._listings.note_change()
 
     def _hand_over(self, queued: int) -> None:
         due = [
@@ -205,7 +213,8 @@ class Watcher:
             for scan in due
             if scan.finding is None and (ready < _MAX_QUEUED_BACKLOG or not scan.arrival.is_backlog)
         ]
-        findings = probe([scan.arrival.source.path for scan in unknown[:_PROBES_A_ROUND]], self._engine.card.mpp)
+        finest_mpp = min(model.card.mpp for model in self._engine.models.values())
+        findings = probe([scan.arrival.source.path for scan in unknown[:_PROBES_A_ROUND]], finest_mpp)
         for path, finding in findings.items():
             self._scans[path].finding = finding
             if finding.kind == "unfinished":
@@ -213,7 +222,7 @@ class Watcher:
 
     def _start(self, scan: _Scan) -> None:
         arrival = scan.arrival
-        if scan.entry.failures and scan.folder.finished(scan.entry.key):
+        if scan.entry.failures and scan.is_finished:
             return self._note(scan, done=True)
         run_id = self._runs.start(arrival.source.path, arrival.stamp, self._ledger.idempotency_key(scan.entry))
         _log.info("%s: handed over.", arrival.source.path)

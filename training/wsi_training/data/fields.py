@@ -14,10 +14,11 @@ from wsi_engine.common.arrays import Pixels, Rgb
 from wsi_engine.errors import SlideError, UsageError
 from wsi_engine.geometry.grid import Box, Frame, Grid
 from wsi_engine.model import Card
-from wsi_engine.pipeline.survey import survey_slide
+from wsi_engine.pipeline import make_lattice, survey_slide
 from wsi_engine.slide.base import COPY_AGAIN
 from wsi_engine.slide.mosaic import Mosaic
 from wsi_engine.slide.opening import open_slide
+from wsi_engine.slide.scale import check_scale, find_scale
 from wsi_engine.stain import StainFit
 from wsi_training.data.labels import Example, Vocabulary
 from wsi_training.data.outlines import labelled_areas
@@ -79,19 +80,21 @@ def read_fields(
 
 def _fields_of(example: Example, card: Card, finest: float) -> Iterator[Field]:
     with closing(open_slide(example.path)) as reader:
-        survey = survey_slide(reader, card, example.mpp)
-        facts, model = survey.facts, survey.facts.frame
+        check_scale(reader.info, find_scale(reader.info, example.mpp), card.mpp)
+        survey = survey_slide(reader, example.mpp)
+        lattice, losses = make_lattice(reader, survey, card)
+        facts, model = survey.with_losses(losses).facts, lattice.frame
         # Keep the detail that zooming in will need, but no more than the file has.
         step = max(1, min(1 / finest, model.step_x))
         frame = replace(model, step_x=model.step_x / step, step_y=model.step_y / step)
         whole = example.label if facts.is_one_field else None
-        windows = [(whole, _whole(model, card))] if whole else list(_windows(example, card, survey))
+        windows = [(whole, _whole(model, card))] if whole else list(_windows(example, card, survey, model))
         if not windows:
             raise SlideError(f"{example.path}: has no labelled tissue as large as half a tile. Leave it out.")
         mosaic = Mosaic(reader, facts.glass_rgb)
         for label, box in windows:
             pixels = mosaic.read(frame, box.scaled(step, step))
-            yield Field(pixels, step, label, example.group, facts.glass_rgb, facts.stain_fit)
+            yield Field(pixels, step, label, example.group, facts.glass_rgb, lattice.stain_fit)
         if damage := facts.losses.findings | mosaic.losses.findings:
             raise SlideError(f"{example.path}: is damaged ({min(damage)}). {COPY_AGAIN}")
 
@@ -102,9 +105,8 @@ def _whole(model: Frame, card: Card) -> Box:
     return Box(0, 0, max(width, card.tile_width_px), max(height, card.tile_height_px))
 
 
-def _windows(example: Example, card: Card, survey: Survey) -> Iterator[tuple[str, Box]]:
+def _windows(example: Example, card: Card, survey: Survey, frame: Frame) -> Iterator[tuple[str, Box]]:
     """Labelled boxes in model pixels. A slide with one label has it wherever there is tissue."""
-    frame = survey.facts.frame
     tile = np.array([card.tile_width_px, card.tile_height_px])
     width, height = (tile * _FIELD_TILES).astype(int).tolist()
     grid = Grid.over(frame, (width, height), overlap=1 / 3, move_last_in=True)
@@ -125,13 +127,12 @@ def _windows(example: Example, card: Card, survey: Survey) -> Iterator[tuple[str
             chosen += [Box(*box) for box in inside.tolist()]
         # An outline drawn as normal may hold glass and fat on purpose. Glass is never a lesion.
         if not example.annotations or meanings[label] & set(card.lesion_classes):
-            chosen = [box for box in chosen if _tissue_share(survey, box) >= _LEAST_TISSUE]
+            chosen = [box for box in chosen if _tissue_share(survey, frame, box) >= _LEAST_TISSUE]
         for index in np.sort(np.random.default_rng(0).permutation(len(chosen))[:MAX_FIELDS_A_LABEL]):
             yield label, chosen[index]
 
 
-def _tissue_share(survey: Survey, box: Box) -> float:
-    frame = survey.facts.frame
+def _tissue_share(survey: Survey, frame: Frame, box: Box) -> float:
     on_canvas = box.scaled(frame.step_x, frame.step_y).moved(*frame.bounds[:2])
     tissue = survey.tissue[survey.place(on_canvas, survey.tissue.shape)]
     return float(tissue.mean()) if tissue.size else 0

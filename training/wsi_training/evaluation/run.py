@@ -1,8 +1,10 @@
-"""Running the engine on labelled examples, exactly as `wsi-engine run` would, but writing nothing."""
+"""Running the engine on labelled examples, exactly as `wsi-engine run` would, but keeping no outputs."""
 
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
@@ -13,13 +15,12 @@ from wsi_engine.analysis.judge import judge as decide
 from wsi_engine.analysis.record import Analysis
 from wsi_engine.common.version import __version__
 from wsi_engine.errors import UsageError
+from wsi_engine.model import load_model
 from wsi_engine.options import Fusion, Options
 from wsi_engine.outputs.colours import class_colours, to_hex
-from wsi_engine.pipeline.engine import Engine
-from wsi_engine.pipeline.failures import as_ours
-from wsi_engine.pipeline.lanes import in_lanes
-from wsi_engine.pipeline.run import Stages
+from wsi_engine.pipeline import Job, Slide, analyse, as_slide_error, run_each
 from wsi_engine.slide.sources import Source, find_one
+from wsi_engine.summary import Status
 from wsi_training.data.labels import Example
 from wsi_training.data.outlines import labelled_areas
 from wsi_training.evaluation.judge import Outcome, judge
@@ -31,24 +32,21 @@ Areas = dict[str, shapely.Geometry]
 
 def evaluate_model(model: str | Path, examples: Sequence[Example], options: Options | None = None) -> Evaluation:
     """Measure a bundled model or a model folder. An example that gets no label is listed, and counted as wrong."""
-    options = replace(options or Options(), model=model)
-    with Engine(options) as engine:
-        card = engine.card
-        by_source = _by_source(examples)
-        areas = {each: labelled_areas(each.annotations, card) for each in examples if each.annotations}
-
-        def work(source: Source) -> Outcome:
-            return _run_one(engine, source, by_source[source], areas.get(by_source[source], {}))
-
-        outcomes = []
-        with stage("Evaluating") as report:
-            for outcome in in_lanes(engine, list(by_source), work):
-                outcomes.append(outcome)
-                report(len(outcomes), len(examples), "")
+    options, loaded = replace(options or Options(), model=model), load_model(model)
+    card, by_source = loaded.card.with_options(options), _by_source(examples)
+    if not card.classes:
+        raise UsageError(f"{model}: gives {card.output}, not classes, so it has no labels to evaluate.")
+    areas = {each: labelled_areas(each.annotations, card) for each in examples if each.annotations}
+    work, fail = partial(_run_one, by_source, areas), partial(_failed, by_source)
+    outcomes = []
+    with tempfile.TemporaryDirectory() as scratch, stage("Evaluating") as report:
+        for outcome in run_each(replace(options, output=scratch), list(by_source), work, fail):
+            outcomes.append(outcome)
+            report(len(outcomes), len(examples), "")
     return Evaluation(
         engine_version=__version__,
         model=card.name,
-        model_sha256=engine.model.sha256,
+        model_sha256=loaded.sha256,
         training_data=card.training_data,
         classes=card.classes,
         colours={name: to_hex(colour) for name, colour in class_colours(card).items()},
@@ -70,25 +68,40 @@ def _by_source(examples: Sequence[Example]) -> dict[Source, Example]:
     return found
 
 
-def _run_one(engine: Engine, source: Source, example: Example, areas: Areas) -> Outcome:
-    image = ImageResult(
-        path=str(example.path),
-        group=example.group,
-        truth=example.label,
-        status="failed",
-        correct=False if example.label else None,
-    )
-    no_tiles = np.empty((0, len(engine.card.classes)), np.float32)
+def _run_one(examples: dict[Source, Example], areas: dict[Example, Areas], slide: Slide) -> list[Outcome]:
+    (job,), example = slide.jobs, examples[slide.source]
     try:
-        with Stages(engine, source) as stages:
-            analysis = stages.analyse(close_ups=False)
+        with slide:
+            (analysis,) = analyse(slide, [job], close_ups=False)
     except UsageError:
         raise
     except Exception as error:  # noqa: BLE001 (an image fails alone, as in a run)
-        return Outcome(image.model_copy(update={"error": str(as_ours(source, error))}), [], no_tiles)
-    summary, heatmap, card = analysis.summary, analysis.heatmap, analysis.card
-    if summary.status != "ok":
-        return Outcome(image.model_copy(update={"status": summary.status, "error": summary.error}), [], no_tiles)
+        return [_failed(examples, job, error)]
+    finally:
+        job.clean_up()
+    if analysis.summary.status != "ok":
+        return [_unanswered(example, job, analysis.summary.status, analysis.summary.error)]
+    return [_answered(analysis, example, areas.get(example, {}))]
+
+
+def _failed(examples: dict[Source, Example], job: Job, error: Exception) -> Outcome:
+    return _unanswered(examples[job.source], job, "failed", str(as_slide_error(job.source, error)))
+
+
+def _unanswered(example: Example, job: Job, status: Status, error: str | None) -> Outcome:
+    image = _image(example).model_copy(update={"status": status, "error": error})
+    return Outcome(image, [], np.empty((0, len(job.card.classes)), np.float32))
+
+
+def _image(example: Example) -> ImageResult:
+    correct = False if example.label else None
+    return ImageResult(
+        path=str(example.path), group=example.group, truth=example.label, status="failed", correct=correct
+    )
+
+
+def _answered(analysis: Analysis, example: Example, areas: Areas) -> Outcome:
+    image, summary, heatmap, card = _image(example), analysis.summary, analysis.heatmap, analysis.card
     # A summary's own votes are those of one region. Under another rule, another region may decide the slide.
     truths = _tile_truths(analysis, example, areas)
     known = [index for index, truth in enumerate(truths) if truth]
