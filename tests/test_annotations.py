@@ -10,6 +10,7 @@ import pytest
 import shapely
 
 from wsi_engine import UsageError
+from wsi_engine.geometry.grid import Box
 from wsi_engine.slide import annotations
 from wsi_engine.slide.annotations import rasterise, read_annotations
 
@@ -103,6 +104,50 @@ def test_compressed_exports(tmp_path, monkeypatch):
 def test_bad_files_are_refused_in_one_line(tmp_path, text, cause):
     (path := tmp_path / "bad.geojson").write_text(text)
     with pytest.raises(UsageError, match=rf"^{path}: .*{cause}.*Export objects as GeoJSON\.$"):
+        read_annotations(path)
+
+
+def test_a_small_file_that_would_take_gigabytes_to_parse_is_refused(tmp_path):
+    for text in ("[" + "[]," * 5_000_000 + "[]]", "<Annotations>" + "<a/>" * 5_000_000 + "</Annotations>"):
+        with pytest.raises(UsageError, match="too many vertices"):
+            read_annotations(packed(tmp_path, text)[0])
+
+
+def vertices(tag, *points):
+    return "".join(f'<{tag} Order="{order}" X="{x}" Y="{y}"/>' for order, x, y in points)
+
+
+def test_asaps_xml(tmp_path):
+    corners = vertices("Coordinate", (0, 100, 100), (2, "110,5", 110), (1, "110,5", 100), (3, 100, 110))
+    kinds = (("Polygon", "tumour"), ("Rectangle", "None"), ("PointSet", "cells"))
+    body = "".join(f'<Annotation Type="{a}" PartOfGroup="{b}">{corners}</Annotation>' for a, b in kinds)
+    (path := tmp_path / "a.xml").write_text(f"<ASAP_Annotations>{body}</ASAP_Annotations>", encoding="utf-8-sig")
+    found = read_annotations(path)
+    assert [(each.outline.area, each.label) for each in found] == [(105, "tumour"), (105, None)]
+    assert found[0].in_slide_pixels(Box(30, 40, 900, 900)).bounds == (70, 60, 80.5, 70)
+
+
+def test_imagescopes_xml(tmp_path):
+    def region(options, *points):
+        return f"<Region {options}><Vertices>{vertices('Vertex', *((0, *each) for each in points))}</Vertices></Region>"
+
+    regions = [
+        region('Type="0" Text="in situ"', *ring(0, 0, 10)),
+        region('Type="0" NegativeROA="1"', *ring(2, 2, 5)),
+        region('Type="2"', (20, 20), (40, 30)),
+        region('Type="4"', (0, 0), (9, 9)),
+    ]
+    text = f'<Annotations><Annotation Name="Tumor"><Regions>{"".join(regions)}</Regions></Annotation></Annotations>'
+    (path := tmp_path / "a.xml").write_text(text, encoding="utf-16")
+    found = read_annotations(path)
+    assert [each.label for each in found] == ["in situ", "Tumor"]
+    assert [each.outline.area for each in found] == pytest.approx([75, math.pi * 50], rel=0.01)
+
+
+@pytest.mark.parametrize("text", ["", "<OME/>", '<!DOCTYPE a [<!ENTITY b "c">]><Annotations/>'])
+def test_other_xml_is_refused(tmp_path, text):
+    (path := tmp_path / "a.xml").write_text(text)
+    with pytest.raises(UsageError, match="is not ASAP's or ImageScope's XML"):
         read_annotations(path)
 
 

@@ -32,6 +32,10 @@ class NotASlideError(SlideError):
     """A file is not of a kind that we read."""
 
 
+class UnsupportedError(SlideError):
+    """A slide shows no damage, but is of a format, variant or size that we do not read."""
+
+
 class TransientError(WsiEngineError):
     """The disk, the network or the cluster failed. Trying again may succeed."""
 

@@ -1,8 +1,10 @@
 """A damaged file costs only what is damaged, and never passes for whole."""
 
 import shutil
+import tracemalloc
 from contextlib import closing
 
+import imagecodecs
 import numpy as np
 import openslide
 import pytest
@@ -10,7 +12,9 @@ import tifffile
 
 from tests.support.colour_model import write_colour_model
 from tests.support.results import run, tiles
-from tests.support.synthetic import corrupt_tile, drop_tiles, lesion_slide, overwrite, picture, write_tiff
+from tests.support.synthetic import corrupt_tile, drop_tiles, lesion_slide, overwrite, picture, write_svs, write_tiff
+from wsi_engine.slide.base import TileError
+from wsi_engine.slide.mosaic import Mosaic
 from wsi_engine.slide.opening import open_slide
 
 
@@ -71,13 +75,51 @@ def test_tiles_that_stop_in_tissue_are_damage_and_a_gap_in_tissue_is_a_doubt(tmp
     path = lesion_slide(tmp_path / "stopped.svs", downsamples=(1,))
     drop_tiles(path, 0, lambda _, y: y >= 240)
     assert run(path, colour_model, tmp_path / "out").status == "incomplete"
-    path = lesion_slide(tmp_path / "gap.svs", downsamples=(1,))
-    drop_tiles(path, 0, lambda x, _: 480 <= x < 960)
+    path, pixels = tmp_path / "gap.tif", picture(1280, 512, ("normal", (0, 0, 1280, 512)))
+    stored = (None if x == 512 else pixels[y : y + 256, x : x + 256] for y in (0, 256) for x in range(0, 1280, 256))
+    scale = {"resolution": (1e4, 1e4), "resolutionunit": "CENTIMETER"}
+    tifffile.imwrite(path, stored, shape=pixels.shape, dtype=np.uint8, tile=(256, 256), **scale)
     summary = run(path, colour_model, tmp_path / "out")
     assert (summary.status, summary.needs_review) == ("ok", True) and "not scanned" in summary.quality.findings[0]
     path = lesion_slide(tmp_path / "shown.svs")
     drop_tiles(path, 0, lambda x, _: 480 <= x < 960)
     assert run(path, colour_model, tmp_path / "out").status == "incomplete"
+
+
+@pytest.mark.parametrize("offsets_too", [False, True])
+def test_a_fragment_whose_entries_in_the_index_were_zeroed_is_not_glass(tmp_path, colour_model, offsets_too):
+    pixels = picture(960, 1440, ("normal", (100, 100, 900, 400)), ("invasive", (300, 800, 600, 1100)))
+    path = write_svs(tmp_path / "a.svs", pixels, downsamples=(1,))
+    drop_tiles(path, 0, lambda _, y: 720 <= y < 1200)
+    if offsets_too:
+        with tifffile.TiffFile(path, mode="r+") as tiff:
+            page = tiff.pages[0]
+            page.tags["TileOffsets"].overwrite((np.sign(page.databytecounts) * page.dataoffsets).tolist())
+    summary = run(path, colour_model, tmp_path / "out")
+    assert summary.status == "incomplete" and "index has lost tiles" in summary.error
+
+
+def test_black_first_rows_are_a_doubt_unless_the_writer_fills_with_black(tmp_path):
+    pixels = picture(600, 600, ("normal", (100, 350, 400, 500)))
+    pixels[:300] = 0
+    with closing(open_slide(write_tiff(tmp_path / "a.tif", pixels, tile=None, compression=None))) as reader:
+        assert "all zeros" in reader.info.doubts[0]
+    pixels[:, 500:] = pixels[550:] = 0
+    for tile in (None, 64):
+        with closing(open_slide(write_tiff(tmp_path / "b.tif", pixels, tile=tile, compression=None))) as reader:
+            (mosaic := Mosaic(reader)).window(reader.info.levels[0], reader.info.bounds)
+            assert not (reader.info.doubts or reader.info.damage or mosaic.losses.findings)
+
+
+def test_a_tile_whose_stream_claims_more_than_a_tile_is_not_decoded(tmp_path):
+    stream, path = imagecodecs.png_encode(np.zeros((2000, 2000, 3), np.uint8)), tmp_path / "a.tif"
+    tifffile.imwrite(path, iter([stream]), shape=(64, 64, 3), dtype=np.uint8, tile=(64, 64), compression="png")
+    tracemalloc.start()
+    with closing(open_slide(path)) as reader, pytest.raises(TileError):
+        reader.read_tile(reader.info.levels[0], 0, 0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2000 * 2000
 
 
 def test_a_partly_zeroed_jpeg_2000_tile_is_damage(data, tmp_path, colour_model):

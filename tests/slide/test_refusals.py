@@ -1,8 +1,10 @@
 """Files that cannot be analysed say why, and what to do."""
 
+import os
 import struct
 import zlib
 
+import cv2
 import numpy as np
 import pytest
 import tifffile
@@ -30,10 +32,11 @@ def huge_png(path):
     path.write_bytes(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
 
 
-def two_scenes(path):
-    with tifffile.TiffWriter(path, ome=True) as writer:
-        for pixels in (picture(900, 900), TISSUE):
-            writer.write(pixels, tile=(64, 64), metadata={"PhysicalSizeX": 1, "PhysicalSizeY": 1})
+def vast_tiles(path):
+    write_tiff(path, TISSUE, tile=512, compression="png")
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        for name in ("ImageWidth", "ImageLength", "TileWidth", "TileLength"):
+            tiff.pages[0].tags[name].overwrite(16_000)
 
 
 def dark_field(path):
@@ -62,9 +65,16 @@ CASES = {
         "not brightfield colour",
     ),
     "float.tif": (lambda path: tifffile.imwrite(path, TISSUE / np.float32(255), photometric="rgb"), "float32"),
-    "stack.tif": (lambda path: tifffile.imwrite(path, np.stack([TISSUE] * 2)), "focal planes"),
-    "stack.ome.tif": (lambda path: tifffile.imwrite(path, np.stack([TISSUE] * 2), metadata={"axes": "ZYXS"}), "focal"),
-    "scenes.ome.tif": (two_scenes, "several scans"),
+    "unlike.ome.tif": (
+        lambda path: tifffile.imwrite(path, np.stack([TISSUE, TISSUE // 2]), metadata={"axes": "ZYXS"}),
+        "different pictures as if they were focal planes",
+    ),
+    "salmon.tif": (lambda path: write_tiff(path, cv2.cvtColor(TISSUE, cv2.COLOR_RGB2YCrCb)[..., [0, 2, 1]]), "salmon"),
+    "magenta.tif": (lambda path: write_tiff(path, cv2.cvtColor(TISSUE, cv2.COLOR_YCrCb2RGB)), "magenta"),
+    "grey.svs": (lambda path: write_svs(path, TISSUE[..., 1], compression=33005), "1 channel"),
+    "a.vsi": (lambda path: write_tiff(path, TISSUE), "Olympus VSI format, which is not supported.*bfconvert"),
+    "vast-tiles.tif": (vast_tiles, "limit is 8,192 px"),
+    "fifo.vms": (os.mkfifo, "neither a slide's file"),
     "vast.tif": (lambda path: huge_tiff(path, 2_000_000, 128), "limit is 500,000 px"),
     "vast-untiled.tif": (lambda path: huge_tiff(path, 40_000, None), "600 megapixels"),
     "vast.png": (huge_png, "600 megapixels"),

@@ -50,11 +50,6 @@ READ = {
     "larger-label.ome.tif": [(resize(PHOTO, 1800, 1700), ome("a.vsi - label")), (SCAN, ome("a.vsi - 20x", 1))],
     "flattened.ome.tif": [(SCAN, ome("a.svs #1", 1)), (resize(SCAN, 384, 320), ome("a.svs #2", 1))],
 }
-REFUSED = {
-    "same-shape.tif": [(SCAN, TILED | SCALED), (resize(PHOTO, 768, 640), TILED | SCALED)],
-    "small-second.tif": [(SCAN, TILED | SCALED), (PHOTO, TILED | SCALED)],
-    "two-powers.ome.tif": [(resize(SCAN, 3072, 2560), ome("20x", 0.5)), (SCAN, ome("10x", 1))],
-}
 
 
 @pytest.mark.parametrize("name", READ)
@@ -62,8 +57,3 @@ def test_the_scan_is_found_and_its_lesion_is_where_it_belongs(tmp_path, colour_m
     summary = run(write(tmp_path / name, READ[name]), colour_model, tmp_path / "out")
     assert (summary.status, summary.label) == ("ok", "invasive"), summary.error
     assert [side * summary.mpp for side in summary.regions[0].bounds_px] == [512, 640, 896, 1024]
-
-
-@pytest.mark.parametrize("name", REFUSED)
-def test_a_second_scan_is_not_passed_over(tmp_path, colour_model, name):
-    assert "several scans" in run(write(tmp_path / name, REFUSED[name]), colour_model, tmp_path / "out").error

@@ -16,3 +16,12 @@ def test_grey_images_masks_and_dark_fields_are_problems(field):
         for background in (0, 20):
             image = pixels(background + sum(cell * colour for cell, colour in zip(cells, channels, strict=False)))
             assert "fluorescence" in brightfield_problem(image)
+
+
+def test_green_pen_over_tissue_is_not_fluorescence(data):
+    marked = cv2.imread(str(data / "pen/green-pen.png"))[..., ::-1]
+    for shrink in (1, 2, 3, 4):
+        assert (
+            brightfield_problem(cv2.resize(marked, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA))
+            is None
+        )

@@ -1,4 +1,4 @@
-"""Annotations as QuPath exports them, for `--roi` and for training."""
+"""Annotations as QuPath, ASAP and ImageScope save them, for `--roi` and for training."""
 
 import gzip
 import json
@@ -8,20 +8,27 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
+from xml.etree import ElementTree
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import shapely
+from shapely import affinity
 from shapely.errors import ShapelyError
 from shapely.geometry import shape
 from shapely.geometry.base import BaseGeometry
 
 from wsi_engine.common.arrays import Mask
 from wsi_engine.errors import UsageError, explain
+from wsi_engine.geometry.grid import Box
+from wsi_engine.slide.annotation_xml import xml_outlines
 
-MAX_BYTES = 500_000_000
+MAX_BYTES = 150_000_000
+MAX_VERTICES = 3_000_000
+"""With the last, this keeps parsing under 1 GiB, whatever a file holds."""
 _EXPORT = "In QuPath, select the annotations and use File > Export objects as GeoJSON."
-_MEMBER = re.compile(r"(?i)[^.].*\.(geo)?json")
+_MEMBER = re.compile(r"(?i)[^.].*\.((geo)?json|xml)")
+_XML_START = re.compile(rb"(\xef\xbb\xbf)?\s*<")
 _CORES = ("tmaCore", "tma_core", "TMACoreObject")
 _DETECTIONS = ("detection", "cell", "tile", "PathDetectionObject", "PathCellObject", "PathTileObject")
 
@@ -29,20 +36,26 @@ _DETECTIONS = ("detection", "cell", "tile", "PathDetectionObject", "PathCellObje
 @dataclass(frozen=True)
 class Annotation:
     outline: BaseGeometry
-    """Valid, with an area, in slide pixels."""
+    """Valid, with an area, in slide pixels unless `on_canvas`."""
     label: str | None
+    on_canvas: bool = False
+    """ASAP counts from the canvas's corner, where QuPath counts from that of the scanned part."""
+
+    def in_slide_pixels(self, bounds: Box) -> BaseGeometry:
+        """The outline on a slide whose scanned part is this box of canvas pixels."""
+        return affinity.translate(self.outline, -bounds.left, -bounds.top) if self.on_canvas else self.outline
 
 
 def read_annotations(path: Path) -> list[Annotation]:
-    """Every outlined area in a feature collection, a list of features, one feature or a bare geometry.
+    """Every outlined area in an XML file, or in GeoJSON: a collection or list of features, one, or a bare geometry.
 
     Points and lines have no area, and are passed over. So are TMA cores if there are annotations, and detections, cells
     and tiles if there are either. Planes are not told apart. The file may be a `.zip` or `.gz`, as QuPath offers.
     """
     try:
-        features = [feature for content in _unpack(path) for feature in _features(json.loads(content))]
-        best = min(map(_rank, features), default=0)
-        found = [_annotation(each) for each in features if _rank(each) == best]
+        contents = list(_unpack(path))
+        is_xml = path.suffix.lower() == ".xml" or any(_XML_START.match(content) for content in contents)
+        found = _from_xml(path, contents) if is_xml else _from_geojson(path, contents)
     except UsageError:
         raise
     except (gzip.BadGzipFile, BadZipFile, EOFError, zlib.error, NotImplementedError) as error:
@@ -57,6 +70,32 @@ def read_annotations(path: Path) -> list[Annotation]:
     return areas
 
 
+def _from_geojson(path: Path, contents: list[bytes]) -> list[Annotation]:
+    _check_vertices(path, sum(content.count(mark) for content in contents for mark in b",[{") / 3)
+    features = [feature for content in contents for feature in _features(json.loads(content))]
+    best = min(map(_rank, features), default=0)
+    return [_annotation(each) for each in features if _rank(each) == best]
+
+
+def _from_xml(path: Path, contents: list[bytes]) -> list[Annotation]:
+    _check_vertices(path, sum(content.count(mark) for content in contents for mark in b"<=") / 1.5)
+    try:
+        if any(b"<!ENTITY" in content.replace(b"\0", b"") for content in contents):
+            raise ValueError("it defines entities")
+        roots = [ElementTree.fromstring(content) for content in contents]
+        return [Annotation(*each, root.tag == "ASAP_Annotations") for root in roots for each in xml_outlines(root)]
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise UsageError(
+            f"{path}: is not ASAP's or ImageScope's XML ({explain(error)}). Save the annotations again."
+        ) from error
+
+
+def _check_vertices(path: Path, count: float) -> None:
+    """`count` is of vertices in GeoJSON, or of whatever takes as much memory to parse."""
+    if count > MAX_VERTICES:
+        raise UsageError(f"{path}: holds too many vertices. Export the annotations without detections.")
+
+
 def _unpack(path: Path) -> Iterator[bytes]:
     def check(size_bytes: int) -> None:
         if size_bytes > MAX_BYTES:
@@ -65,6 +104,8 @@ def _unpack(path: Path) -> Iterator[bytes]:
             )
 
     check(path.stat().st_size)
+    if not path.is_file():
+        raise UsageError(f"{path}: is not a file. Check the path.")
     match path.suffix.lower():
         case ".zip":
             with ZipFile(path) as archive:

@@ -1,23 +1,29 @@
 """What every reader offers: a description of the slide, and its stored tiles one at a time."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import Protocol
 
-import cv2
-import numpy as np
-from numpy.typing import NDArray
-
-from wsi_engine.common.arrays import Mask, Pixels
-from wsi_engine.errors import SlideError
+from wsi_engine.common.arrays import Indices, Mask, Pixels
+from wsi_engine.errors import SlideError, UnsupportedError
 from wsi_engine.geometry.grid import Box
 
 MAX_SIDE_PX = 500_000
 MAX_UNTILED_PX = 600_000_000
+MAX_TILE_SIDE_PX = 8192
+MAX_SCENES = 1000
+MAX_SCAN_MPP = 4
+"""A picture that is coarser than this, beside one that is finer, is an overview of the glass slide."""
 LEVEL_TOLERANCE = 1.05
 """A level this much coarser than asked for still serves: scanners state a downsample of 4 as 4.0002."""
 COPY_AGAIN = "Copy or export it again from its source."
 NOT_BRIGHTFIELD = "wsi-engine reads brightfield colour scans, such as H&E."
+CONVERT = (
+    "Convert it with Bio-Formats: bfconvert -noflat -bigtiff -tilex 512 -tiley 512 -compression LZW IN OUT.ome.tif"
+)
+RESAVE = 'Convert it with libvips: vips colourspace IN "OUT.tif[tile,pyramid,bigtiff,compression=lzw]" srgb'
+EXPORT = "Export it from the scanner's own software as SVS, DICOM or OME-TIFF."
 
 
 class TileError(Exception):
@@ -36,8 +42,13 @@ class Level:
     """The file's own level that this one is read from."""
     shrink: int = 1
     """JPEG tiles decode cheaply at a half, quarter or eighth of their size; each is offered as a level."""
-    present: Mask | None = field(default=None, compare=False, repr=False)
-    """Which tiles the file holds, by row and column, where the reader knows that without decoding."""
+    byte_counts: Indices | None = field(default=None, compare=False, repr=False)
+    """The stored size of each tile, by row and column, where the reader knows that without decoding."""
+
+    @cached_property
+    def present(self) -> Mask | None:
+        """Which tiles the file holds."""
+        return None if self.byte_counts is None else self.byte_counts > 0
 
     def tile_box(self, column: int, row: int) -> Box:
         """In this level's pixels, cut at its edge."""
@@ -82,10 +93,16 @@ class SlideInfo:
     """Signs, found on opening, that the file is not whole."""
     doubts: tuple[str, ...] = ()
     """Sentences on what may be amiss, but need not be."""
+    scale_doubt: str | None = None
+    """Why `stated_mpp` may be wrong."""
+    notes: tuple[str, ...] = ()
+    """Sentences on how the file is read, which call for no review."""
+    scenes: int = 1
+    """How many separate scans its file holds."""
 
 
 class Reader(Protocol):
-    """Safe to share between threads. Colours are as stored: no ICC profile is applied."""
+    """Safe to share between threads. No ICC profile is applied to RGB."""
 
     @property
     def info(self) -> SlideInfo: ...
@@ -100,28 +117,28 @@ def check_size(path: Path, width_px: int, height_px: int, *, tiled: bool) -> Non
     """Refuse a size past our limits, before anything is allocated for it."""
     claim = f"{path}: claims to be {width_px:,} x {height_px:,} px"
     if min(width_px, height_px) < 1 or max(width_px, height_px) > MAX_SIDE_PX:
-        raise SlideError(f"{claim}; the limit is {MAX_SIDE_PX:,} px a side. If that is true, export it in parts.")
+        raise UnsupportedError(f"{claim}; the limit is {MAX_SIDE_PX:,} px a side. If that is true, export it in parts.")
     if not tiled and width_px * height_px > MAX_UNTILED_PX:
-        raise SlideError(
-            f"{claim}; the limit for an untiled image is {MAX_UNTILED_PX // 10**6} megapixels. Save it as a tiled TIFF."
+        raise UnsupportedError(
+            f"{claim}; the limit for an untiled image is {MAX_UNTILED_PX // 10**6} megapixels. {RESAVE}"
         )
 
 
-def used_bits(brightest: int) -> int:
-    """Cameras put 10, 12 or 14 bits into 16, and rarely say so. A brightfield picture reaches into its top two."""
-    return max(8, (brightest.bit_length() + 1) // 2 * 2) if brightest else 16
+def check_tile_size(path: Path, width_px: int, height_px: int) -> None:
+    if width_px * height_px > MAX_TILE_SIDE_PX**2:
+        raise UnsupportedError(
+            f"{path}: has tiles of {width_px:,} x {height_px:,} px; the limit is {MAX_TILE_SIDE_PX:,} px square. "
+            + RESAVE
+        )
 
 
-def to_rgb(samples: NDArray[Any], bits: int | None = None, *, premultiplied: bool = False) -> Pixels:
-    """Bring 8- or 16-bit RGB or RGBA to 8-bit RGB. What is transparent becomes white, like glass."""
-    pixels = samples
-    if samples.dtype.itemsize == 2:
-        pixels = np.minimum(samples >> ((bits or used_bits(int(samples[..., :3].max()))) - 8), 255).astype(np.uint8)
-    if pixels.shape[2] == 3:
-        return pixels
-    rgb = cv2.cvtColor(pixels, cv2.COLOR_RGBA2RGB)
-    alpha = cv2.extractChannel(pixels, 3)
-    if alpha.min() < 255:
-        cover = cv2.cvtColor(alpha, cv2.COLOR_GRAY2RGB)
-        rgb = cv2.add(rgb if premultiplied else cv2.multiply(rgb, cover, scale=1 / 255), cv2.bitwise_not(cover))
-    return cast(Pixels, rgb)
+def damaged(path: Path, cause: str) -> SlideError:
+    return SlideError(f"{path}: is damaged or cut short ({cause}). {COPY_AGAIN}")
+
+
+def not_brightfield(path: Path, cause: str) -> UnsupportedError:
+    return UnsupportedError(f"{path}: is not brightfield colour: {cause}. {NOT_BRIGHTFIELD}")
+
+
+def unsupported(path: Path, what: str, remedy: str = CONVERT) -> UnsupportedError:
+    return UnsupportedError(f"{path}: {what}, which is not supported. {remedy}")

@@ -1,32 +1,83 @@
 """Choosing a reader. This is the boundary at which the libraries' errors become ours."""
 
 import errno
+import importlib
 import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Protocol, cast
 
-from wsi_engine.errors import NotASlideError, SlideError, TransientError, WsiEngineError, explain
-from wsi_engine.slide.base import COPY_AGAIN, Reader
+from wsi_engine.errors import NotASlideError, SlideError, TransientError, UnsupportedError, WsiEngineError, explain
+from wsi_engine.slide.base import CONVERT, COPY_AGAIN, EXPORT, MAX_SCENES, Reader, damaged, unsupported
+from wsi_engine.slide.files import open_file
 from wsi_engine.slide.formats import dicom
-from wsi_engine.slide.formats.image import JPEG_MAGIC, PNG_MAGIC, open_image
 
-IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg"})
+IMAGE_SUFFIXES = frozenset({".bmp", ".j2k", ".jp2", ".jpeg", ".jpf", ".jpg", ".jpx", ".png", ".webp"})
 SLIDE_SUFFIXES = frozenset(
     {".avs", ".bif", ".btf", ".czi", ".dcm", ".mrxs", ".ndpi", ".ptif", ".qptiff", ".scn", ".svs", ".svslide"}
     | {".tf2", ".tf8", ".tif", ".tiff", ".vms", ".vmu"}
 )
+UNREAD_FORMATS = {
+    ".i2syntax": ("Philips iSyntax", EXPORT),
+    ".isyntax": ("Philips iSyntax", EXPORT),
+    ".kfb": ("KFBIO", EXPORT),
+    ".lif": ("Leica LIF", CONVERT),
+    ".nd2": ("Nikon ND2", CONVERT),
+    ".sdpc": ("Sqray SDPC", EXPORT),
+    ".vsi": ("Olympus VSI", CONVERT),
+    ".zvi": ("Zeiss ZVI", CONVERT),
+}
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PASSING = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE, errno.ENFILE, errno.EHOSTDOWN)
 
 
-def open_slide(path: Path) -> Reader:
-    """Open a slide or image, or raise SlideError. The caller closes it."""
+class _Format(Protocol):
+    """A module of `formats`."""
+
+    def count_scenes(self, path: Path) -> int: ...
+
+    def open_scene(self, path: Path, scene: int) -> Reader: ...
+
+
+def open_slide(path: Path, scene: int | None = None) -> Reader:
+    """Open a slide or image, or raise SlideError. The caller closes it.
+
+    Scenes count from 0. Without one, a file that has several is refused, so that none is ever dropped.
+    """
+    with _as_our_errors(path):
+        reader = _format_of(path).open_scene(path, scene or 0)
+    if scene is None and reader.info.scenes > 1:
+        reader.close()
+        raise UnsupportedError(
+            f"{path}: holds {reader.info.scenes} scenes, where one picture is needed. Save each as a file of its own."
+        )
+    return reader
+
+
+def count_scenes(path: Path) -> int:
+    """How many separate scans a file holds. This may decode pixels, and raises as `open_slide` does."""
+    with _as_our_errors(path):
+        count = _format_of(path).count_scenes(path)
+    if count > MAX_SCENES:
+        raise unsupported(path, f"holds more than {MAX_SCENES:,} scenes", "Export it in parts.")
+    return count
+
+
+def is_zarr(path: Path) -> bool:
+    return any(os.path.isfile(path / name) for name in (".zgroup", ".zarray", "zarr.json"))  # noqa: PTH113
+
+
+@contextmanager
+def _as_our_errors(path: Path) -> Iterator[None]:
     # These log what they find wrong with a file; we find it too, and say it once.
     for library in ("tifffile", "imagecodecs"):
         if not (logger := logging.getLogger(library)).handlers:
             logger.addHandler(logging.NullHandler())
             logger.propagate = False
     try:
-        return _open(path)
+        yield
     except WsiEngineError:
         raise
     except FileNotFoundError as error:
@@ -40,50 +91,56 @@ def open_slide(path: Path) -> Reader:
             raise TransientError(
                 f"{path}: cannot be read ({explain(error)}). Check the disk, and run again."
             ) from error
-        raise SlideError(f"{path}: is damaged or cut short ({explain(error)}). {COPY_AGAIN}") from error
+        raise damaged(path, explain(error)) from error
 
 
-def _open(path: Path) -> Reader:
+def _format_of(path: Path) -> _Format:
+    """Imported only now, since each has libraries that take a while to load."""
+    return cast(_Format, importlib.import_module(f"wsi_engine.slide.formats.{_name_of_format(path)}"))
+
+
+def _name_of_format(path: Path) -> str:
+    if is_zarr(path):
+        return "ome_zarr"
     # Listing it raises if it was the folder's permissions that ended the search here.
     if path.is_dir() and next(path.iterdir(), None) is None:
         raise NotASlideError(f"{path}: is an empty folder. Check the path, or that its share is mounted.")
     if path.exists() and not path.is_file():
-        raise NotASlideError(f"{path}: is neither a slide's file nor one of our tile stores. Convert it to OME-TIFF.")
-    with path.open("rb") as file:
-        magic = file.read(4)
+        raise NotASlideError(f"{path}: is neither a slide's file nor one of our tile stores. Give one of those.")
+    with open_file(path) as file:
+        start = file.read(16)
     suffix = path.suffix.lower()
     if path.name.startswith("._"):
         raise NotASlideError(f"{path}: is macOS's note on another file, not a slide. Give the file without the '._'.")
+    if suffix in UNREAD_FORMATS:
+        name, remedy = UNREAD_FORMATS[suffix]
+        raise unsupported(path, f"is in the {name} format", remedy)
+    # Before TIFF, since a DICOM file may be one too.
+    if header := dicom.read_header(path):
+        if not header.series:
+            raise NotASlideError(f"{path}: is a DICOM file, but not of a whole slide. Give a whole-slide series.")
+        return "dicom_series"
+    if start.startswith(b"ZISRAWFILE"):
+        return "czi"
+
+    from wsi_engine.slide.formats.image import image_format
+
     # A .mrxs file is itself a JPEG: a preview, which must not pass for the slide when its data folder is missing.
-    if magic.startswith((PNG_MAGIC, JPEG_MAGIC)) and suffix != ".mrxs":
-        return open_image(path, is_png=magic == PNG_MAGIC)
-    is_tiff = magic in _TIFF_MAGIC
+    if image_format(start) and suffix != ".mrxs":
+        return "image"
 
     import openslide
 
-    from wsi_engine.slide.formats.scanner import open_scanner_file
-    from wsi_engine.slide.formats.tiff import open_tiff
-
-    if openslide.OpenSlide.detect_format(path) not in (None, "generic-tiff"):
-        try:
-            return open_scanner_file(path)
-        except openslide.OpenSlideError as error:
-            if "no pyramid levels" in str(error).lower():
-                raise SlideError(
-                    f"{path}: its DICOM series has only a label or preview here. Put all its files in one folder."
-                ) from error
-            if not (is_tiff and "compression" in str(error).lower()):
-                raise
-            return open_tiff(path)
-    # Other makers' files are TIFFs too (.vsi), but hold only previews.
-    if is_tiff and suffix in SLIDE_SUFFIXES | IMAGE_SUFFIXES | {""}:
-        return open_tiff(path)
+    if openslide.OpenSlide.detect_format(path) not in (None, "generic-tiff", "dicom"):
+        return "scanner"
+    # Other makers' files are TIFFs too, but may hold only previews.
+    if start.startswith(_TIFF_MAGIC) and suffix in SLIDE_SUFFIXES | IMAGE_SUFFIXES | {""}:
+        return "tiff"
     if suffix == ".mrxs":
         raise SlideError(f"{path}: its data folder {path.stem!r} is missing or incomplete. Copy it beside the file.")
-    header = dicom.read_header(path)
-    if header and not header.series:
-        raise NotASlideError(f"{path}: is a DICOM file, but not of a whole slide. Give a whole-slide series.")
     if suffix in SLIDE_SUFFIXES | IMAGE_SUFFIXES:
-        cause = "is not a slide, or is damaged: no reader knows its content" if magic else "is empty"
+        cause = "is not a slide, or is damaged: no reader knows its content" if start else "is empty"
         raise SlideError(f"{path}: {cause}. {COPY_AGAIN}")
-    raise NotASlideError(f"{path}: is not a slide or image in a format that we read. Convert it to OME-TIFF.")
+    raise NotASlideError(
+        f"{path}: is not a slide or image in a format that we read. If it is a scan, export it as TIFF."
+    )

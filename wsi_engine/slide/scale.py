@@ -13,6 +13,8 @@ MAX_UPSAMPLING = 2.0
 MAX_SIDE_MM = 500
 _MAX_STATED_MPP = 40
 """Coarser claims are a printer's dots per inch: 600 dpi is 42 um/px."""
+_UM_IN = {"nm": 1e-3, "um": 1, "mm": 1e3, "cm": 1e4, "m": 1e6, "micron": 1, "inch": 25_400}
+_UM_IN |= {"nanometer": 1e-3, "micrometer": 1, "millimeter": 1e3, "centimeter": 1e4, "meter": 1e6}
 _MPP_AT_1X = 10.0
 _GIVE_MPP = "Give the true scale with --mpp (about 0.25 for a 40x scan, 0.5 for 20x)."
 
@@ -30,6 +32,12 @@ def number(text: str | None) -> float | None:
     except ValueError:
         return None
     return value if math.isfinite(value) else None
+
+
+def micrometres(unit: str) -> float:
+    """How many um a unit of length is, by its symbol or name; 0 if it is none."""
+    name = unit.strip().lower().replace("\\u00b5", "u").replace("µ", "u").replace("μ", "u")
+    return _UM_IN.get(name.removesuffix("s").replace("metre", "meter"), 0)
 
 
 def pair(x: float | None, y: float | None) -> tuple[float, float] | None:

@@ -11,10 +11,13 @@ from wsi_engine.common.names import OWNER_FILE, RESULTS_MARK, RUN_FILES, STORE_M
 from wsi_engine.errors import UsageError
 from wsi_engine.options import PathLike
 from wsi_engine.slide.formats import dicom
-from wsi_engine.slide.opening import IMAGE_SUFFIXES, SLIDE_SUFFIXES
+from wsi_engine.slide.opening import IMAGE_SUFFIXES, SLIDE_SUFFIXES, UNREAD_FORMATS, is_zarr
 
+_HAMAMATSU_SUFFIXES = (".vms", ".vmu")
 _LIST_SUFFIXES = (".csv", ".tsv")
-_NOT_DICOM = (SLIDE_SUFFIXES | IMAGE_SUFFIXES) - {".dcm"}
+_KNOWN_SUFFIXES = SLIDE_SUFFIXES | IMAGE_SUFFIXES | UNREAD_FORMATS.keys()
+_NOT_DICOM = _KNOWN_SUFFIXES - {".dcm"}
+_MAX_INDEX_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -37,8 +40,8 @@ class Source:
     @property
     def looks_like_slide(self) -> bool:
         """By its name alone; other files are still tried."""
-        known = self.path.suffix.lower() in SLIDE_SUFFIXES | IMAGE_SUFFIXES and not self.path.name.startswith("._")
-        return known or bool(self.parts) or self.is_store
+        known = self.path.suffix.lower() in _KNOWN_SUFFIXES and not self.path.name.startswith("._")
+        return known or bool(self.parts) or self.is_store or is_zarr(self.path)
 
     def files(self) -> list[Path]:
         """Every file that holds a part of it now."""
@@ -103,7 +106,7 @@ class _Finder:
     def find(self, path: Path) -> Iterator[Source]:
         # A link keeps its own name, which is the one that the user knows, and often the only one with a suffix.
         path = path.resolve() if os.path.isdir(path) else path.parent.resolve() / path.name
-        if not os.path.isdir(path) or _is_store(path):
+        if not _is_folder_of_slides(path):
             yield self._source(path, named=True)
         elif os.path.isfile(index := Path(f"{path}.mrxs")):
             yield self._source(index, named=True)
@@ -123,12 +126,14 @@ class _Finder:
             entries = [entry for entry in entries if entry.name == STORE_NAME]
         elif folder / RESULTS_MARK in entries:
             entries = [entry for entry in entries if entry.name not in (RESULTS_MARK, *RUN_FILES)]
-        taken = {part for entry in entries for part in _companions(entry)}
+        taken = {
+            part for entry in entries if entry.suffix.lower() in _HAMAMATSU_SUFFIXES for part in _companions(entry)
+        }
         taken |= {entry.with_suffix("") for entry in entries if entry.suffix.lower() == ".mrxs"}
         for entry in entries:
             if entry in taken or (entry == self._output and (entry / RESULTS_MARK).is_dir()):
                 continue
-            if os.path.isdir(entry) and entry.suffix.lower() != ".zarr" and not _is_store(entry):
+            if _is_folder_of_slides(entry):
                 yield from self._walk(entry, seen)
             else:
                 yield self._source(entry, named=False)
@@ -145,6 +150,10 @@ class _Finder:
         return Source(path, path.stem, named=named)
 
 
+def _is_folder_of_slides(path: Path) -> bool:
+    return os.path.isdir(path) and not (path.suffix.lower() == ".zarr" or is_zarr(path) or _is_store(path))
+
+
 def _is_store(path: Path) -> bool:
     """An unfinished store has no manifest, but must still be known, to be refused."""
     return os.path.isdir(path) and (
@@ -154,12 +163,14 @@ def _is_store(path: Path) -> bool:
 
 
 def _companions(path: Path) -> list[Path]:
-    """The data files of a MIRAX or Hamamatsu slide, whose own file is only an index."""
+    """The data files of a MIRAX or Hamamatsu slide, whose own file is only an index, and those of a Zarr."""
     suffix = path.suffix.lower()
     try:
         if suffix == ".mrxs":
             return sorted(path.with_suffix("").iterdir())
-        if suffix in (".vms", ".vmu"):
+        if os.path.isdir(path) and is_zarr(path):
+            return sorted(Path(folder, name) for folder, _, names in os.walk(path) for name in names)
+        if suffix in _HAMAMATSU_SUFFIXES and path.is_file() and path.stat().st_size < _MAX_INDEX_BYTES:
             values = (line.partition("=")[2].strip() for line in path.read_text("utf-8", "replace").splitlines())
             return [path.parent / value for value in values if value.lower().endswith((".jpg", ".ngr", ".opt"))]
     except OSError:

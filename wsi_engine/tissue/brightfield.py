@@ -5,6 +5,7 @@ import numpy as np
 
 from wsi_engine.common.arrays import Mask, Pixels
 from wsi_engine.tissue.clues import BLUE, BROWN, GREEN, Colours
+from wsi_engine.tissue.glass import FILL_WHITE, GLASS_CHROMA
 from wsi_engine.tissue.shapes import Plane, closed, crowded, grown, minus, opened, within
 
 MOST_SAMPLES = 500_000
@@ -20,15 +21,29 @@ def brightfield_problem(overview: Pixels, scanned: Mask | None = None) -> str | 
             return None
         overview, scanned = overview[y : y + height, x : x + width], scanned[y : y + height, x : x + width]
     step = int((overview.shape[0] * overview.shape[1] / MOST_SAMPLES) ** 0.5) + 1
-    colours = Colours.of(np.ascontiguousarray(overview[::step, ::step]))
+    sampled = np.ascontiguousarray(overview[::step, ::step])
+    colours = Colours.of(sampled)
     seen = np.full_like(colours.value, 255) if scanned is None else scanned[::step, ::step] * np.uint8(255)
     if not (seen & within(colours.chroma, 4)).any():
         return _grey_problem(colours.value, seen)
+    if _is_miscoded(sampled, colours, seen):
+        return "its glass is magenta or salmon, as when a converter has mixed up RGB and YCbCr"
     return _colour_problem(colours, seen)
 
 
 def _share(part: Plane, whole: Plane) -> float:
     return cv2.countNonZero(part & whole) / max(1, cv2.countNonZero(whole))
+
+
+def _is_miscoded(image: Pixels, colours: Colours, seen: Plane) -> bool:
+    """Grey glass turns salmon where its YCbCr is shown as RGB, and magenta where its RGB is decoded as YCbCr."""
+    red, green, blue = (np.ascontiguousarray(image[..., channel]) for channel in range(3))
+    salmon = within(red, 170) & within(green, 121, 135) & within(blue, 121, 135)
+    magenta = within(red, 248) & within(green, 105, 145) & within(blue, 248)
+    # Eosin can have either colour, but then in every shade: it is not flat, and not the brightest thing in view.
+    flat = within(minus(grown(green, 3), green), 0, 3)
+    brighter = within(green, 165, FILL_WHITE - 1) & within(colours.chroma, 0, GLASS_CHROMA)
+    return _share((salmon | magenta) & flat, seen) > max(0.01, _share(brighter, seen))
 
 
 def _grey_problem(grey: Plane, seen: Plane) -> str | None:
@@ -56,9 +71,10 @@ def _colour_problem(colours: Colours, seen: Plane) -> str | None:
     dark = within(colours.value, 0, DARK) & seen
     if _share(dark, seen) > 0.3 and _share(grown(dark, 3), seen & ~dark) > 0.5:
         return DARK_FIELD
-    # Channels bright enough to fill the field: green pen is solid too, and no usual stain scatters a deep green.
+    # Channels bright enough to fill the field. No usual stain scatters a deep green; pen keeps to its strokes.
     green = colours.hued(GREEN) & colours.saturated(0.3) & within(colours.value, DARK)
     glass = bright & within(colours.value, 170) & within(colours.chroma, 0, 20)
-    if _share(green & ~grown(opened(green, 5), 3), seen) > 0.04 and _share(glass, seen) < 0.05:
+    is_scattered = _share(green & ~grown(opened(green, 5), 3), seen) > 0.04 and _share(grown(green, 15), shown) > 0.6
+    if is_scattered and _share(glass, seen) < 0.05:
         return "its colours are those of fluorescence channels, not of a stain"
     return None

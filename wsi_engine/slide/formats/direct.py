@@ -1,111 +1,124 @@
 """Decoding a file's stored tiles directly, which is several times faster than OpenSlide and runs on threads."""
 
 import math
-import os
-import sys
-import threading
+import struct
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import BinaryIO, cast
+from typing import Any
 
 import numpy as np
-import simplejpeg
+from numpy.typing import NDArray
 
 from wsi_engine.common.arrays import Indices, Pixels
 from wsi_engine.errors import explain
-from wsi_engine.geometry.grid import Box, square
+from wsi_engine.geometry.grid import Box
 from wsi_engine.slide.base import Level, SlideInfo, TileError, downsamples
+from wsi_engine.slide.colour import from_ycbcr, holds_ycbcr, to_rgb, used_bits
+from wsi_engine.slide.files import SharedFile
+from wsi_engine.slide.formats.codecs import decode_jpeg, jpeg_body, jpeg_says_ycbcr, jpeg_start
 
-_START = b"\xff\xd8"
-# Some scanners store RGB in JPEG streams that do not say so. This Adobe segment does: "no colour transform".
-_RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
-_SHRINKS = (2, 4, 8)
-
-
-def jpeg_start(tables: bytes | None = None, *, is_rgb: bool = False) -> bytes:
-    """What replaces a stored tile's first two bytes, to make it a whole JPEG stream."""
-    return _START + _RGB_MARKER * is_rgb + (tables or b"")[2:-2]
+DECODE_ERRORS = (ValueError, RuntimeError, IndexError, struct.error)
 
 
-class SharedFile:
-    """An open file that many threads read from."""
+class TiledImage(ABC):
+    """One stored level of one focal plane."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._size = os.fstat(file.fileno()).st_size
-        self._lock = threading.Lock()
+    shrinks: tuple[int, ...] = ()
+    """The fractions of their size at which its tiles decode cheaply."""
+    downsample: tuple[float, float] | None = None
+    """Where the file states it. The size of a level that is padded to whole tiles does not give it."""
 
-    def read(self, offset: int, count: int) -> bytes:
-        if not count:
-            return b""
-        if not (offset > 0 and 0 < count <= self._size - offset):
-            raise TileError("a tile lies past the end of the file")
-        if sys.platform != "win32":  # one call, and threads do not queue behind a slow share
-            return os.pread(self._file.fileno(), count, offset)
-        with self._lock:
-            self._file.seek(offset)
-            return self._file.read(count)
-
-
-class StoredImage:
-    """One level of a slide, as colour JPEG tiles. A subclass may decode others."""
-
-    def __init__(
-        self,
-        file: SharedFile,
-        size_px: tuple[int, int],
-        tile_px: tuple[int, int],
-        segments: tuple[Indices, Indices],
-        start: bytes,
-    ) -> None:
-        """`segments` are the tiles' offsets and lengths, each as (planes, tiles). `start` is empty unless JPEG."""
+    def __init__(self, size_px: tuple[int, int], tile_px: tuple[int, int], byte_counts: Indices) -> None:
         self.size_px, self.tile_px = size_px, tile_px
-        self.columns, rows = (math.ceil(size / tile) for size, tile in zip(size_px, tile_px, strict=True))
-        # This fails where a damaged header and the index disagree.
-        self._offsets, self.byte_counts = (each.reshape(len(each), self.columns * rows) for each in segments)
-        self._file = file
-        self._jpeg_start = start
-        self.is_fast = bool(start)
-        """Whether decoding it ourselves beats OpenSlide."""
+        self.columns, rows = tile_counts(size_px, tile_px)
+        # The reshape fails where a damaged header and the index disagree.
+        self.byte_counts = byte_counts.reshape(rows, self.columns)
+        self.full = Level(*size_px, 1, 1, *tile_px, stored=0, byte_counts=self.byte_counts)
+        """This image as if it were level 0."""
+
+    @abstractmethod
+    def read_tile(self, level: Level, column: int, row: int) -> Pixels | None:
+        """As `Reader.read_tile`, for one of this image's `levels`."""
 
     def levels(self, base_px: tuple[int, int], stored: int) -> list[Level]:
         """This image as a level, followed by the smaller sizes at which it decodes."""
-        present = self.byte_counts[0].reshape(-1, self.columns) > 0
-        full = Level(*self.size_px, *downsamples(base_px, self.size_px), *self.tile_px, stored, present=present)
-        return [full] + [
+        x, y = self.downsample or downsamples(base_px, self.size_px)
+        return [
             replace(
-                full,
-                width_px=math.ceil(full.width_px / shrink),
-                height_px=math.ceil(full.height_px / shrink),
-                downsample_x=full.downsample_x * shrink,
-                downsample_y=full.downsample_y * shrink,
-                tile_width_px=full.tile_width_px // shrink,
-                tile_height_px=full.tile_height_px // shrink,
+                self.full,
+                width_px=math.ceil(self.size_px[0] / shrink),
+                height_px=math.ceil(self.size_px[1] / shrink),
+                downsample_x=x * shrink,
+                downsample_y=y * shrink,
+                tile_width_px=self.tile_px[0] // shrink,
+                tile_height_px=self.tile_px[1] // shrink,
+                stored=stored,
                 shrink=shrink,
             )
-            for shrink in _SHRINKS
-            if self._jpeg_start and not (full.tile_width_px % shrink or full.tile_height_px % shrink)
+            for shrink in (1, *self.shrinks)
+            if not (self.tile_px[0] % shrink or self.tile_px[1] % shrink)
         ]
 
+    def tiles_by_size(self) -> Indices:
+        """The numbers of the stored tiles, those that compressed worst first. They show tissue if any do."""
+        return np.argsort(self.byte_counts, axis=None)[::-1][: np.count_nonzero(self.byte_counts)]
+
     def busiest_boxes(self) -> list[Box]:
-        """The three tiles that compressed worst, which show tissue if any do."""
-        counts, whole = self.byte_counts[0], Box(0, 0, *self.size_px)
-        places = (divmod(int(index), self.columns) for index in np.argsort(counts)[:-4:-1] if counts[index])
-        return [square(column, row, *self.tile_px).intersect(whole) for row, column in places]
+        """Three tiles, in this image's own pixels."""
+        return [
+            self.full.tile_box(index % self.columns, index // self.columns)
+            for index in self.tiles_by_size()[:3].tolist()
+        ]
+
+    def try_tile(self, index: int) -> Pixels | None:
+        """A tile by its number; None if it is absent or damaged."""
+        try:
+            return self.read_tile(self.full, index % self.columns, index // self.columns)
+        except TileError:
+            return None
+
+
+class StoredImage(TiledImage):
+    """An image whose tiles are runs of bytes in a file. A subclass decodes whatever is not colour JPEG."""
+
+    bits = 8
+    """How many bits of a sample are used."""
+    _is_ycbcr = False
+    _jpeg_start = b""
+    """Empty unless the tiles are 8-bit colour JPEGs."""
+
+    def __init__(
+        self, file: SharedFile, size_px: tuple[int, int], tile_px: tuple[int, int], offsets: Indices, counts: Indices
+    ) -> None:
+        """The tiles' offsets and byte counts are each (planes, tiles)."""
+        super().__init__(size_px, tile_px, counts.max(axis=0))
+        self._file, self._offsets, self._counts = file, offsets.reshape(counts.shape), counts
 
     def segments(self, index: int) -> list[bytes]:
         """A tile's stored bytes in each plane. May raise TileError."""
-        offsets, counts = self._offsets, self.byte_counts
+        offsets, counts = self._offsets, self._counts
         return [self._file.read(offsets.item(plane, index), counts.item(plane, index)) for plane in range(len(offsets))]
+
+    @abstractmethod
+    def _samples(self, segments: list[bytes], index: int) -> NDArray[Any]:
+        """A tile's components as stored, as (y, x, component)."""
+
+    def _to_rgb(self, samples: NDArray[Any]) -> Pixels:
+        return to_rgb(samples, self.bits)
 
     def read_tile(self, level: Level, column: int, row: int) -> Pixels | None:
         index = row * self.columns + column
         if not any(segments := self.segments(index)):
             return None
         try:
-            pixels = self._decode(segments, index, level)
-        except (ValueError, RuntimeError, IndexError) as error:
+            if self._jpeg_start:
+                pixels = self._decode_jpeg(segments[0], level)
+            else:
+                pixels = self._to_rgb(self._samples(segments, index))
+                pixels = from_ycbcr(pixels) if self._is_ycbcr else pixels
+        except DECODE_ERRORS as error:
             raise TileError(explain(error)) from error
         left, top, right, bottom = level.tile_box(column, row)
         height, width = pixels.shape[:2]
@@ -113,26 +126,75 @@ class StoredImage:
             raise TileError("a tile has the wrong size")
         return pixels[: bottom - top, : right - left]
 
-    def _decode(self, segments: list[bytes], index: int, level: Level) -> Pixels:
-        if not segments[0].startswith(_START):
-            raise ValueError("a tile is no JPEG stream")
+    def _decode_jpeg(self, segment: bytes, level: Level) -> Pixels:
         width, height = level.tile_width_px, level.tile_height_px
-        pixels = simplejpeg.decode_jpeg(
-            self._jpeg_start + segments[0][2:],
+        return decode_jpeg(
+            self._jpeg_start + jpeg_body(segment),
             min_width=width if level.shrink > 1 else 0,
             min_height=height if level.shrink > 1 else 0,
             buffer=np.empty(width * height * 3, np.uint8),  # so that a damaged header cannot claim gigabytes
-            strict=True,  # as OpenSlide is: libjpeg only warns of corrupt data, and fills the rest with grey
         )
-        return cast(Pixels, pixels)
+
+    def first_stream(self) -> bytes:
+        """The bytes of one tile, to read its header. Empty if they cannot be had."""
+        with suppress(TileError, IndexError):
+            return self.segments(int(self.byte_counts.argmax()))[0]
+        return b""
+
+    def _find_bits(self) -> None:
+        pictures, stored = [], np.flatnonzero(self.byte_counts)
+        for index in stored[:: len(stored) // 16 + 1].tolist():
+            with suppress(TileError, *DECODE_ERRORS):
+                pictures.append(self._samples(self.segments(index), index))
+        self.bits = used_bits(pictures)
+
+    def _use_jpeg(self, tables: bytes | None, *, tagged_ycbcr: bool) -> None:
+        """Decode the tiles as colour JPEGs. Their own header outweighs the file's tag."""
+        says = jpeg_says_ycbcr(self.first_stream())
+        self._jpeg_start, self.shrinks = jpeg_start(tables, is_ycbcr=False), (2, 4, 8)
+        self._jpeg_start = jpeg_start(tables, is_ycbcr=self._shows_ycbcr(stated=tagged_ycbcr if says is None else says))
+
+    def _shows_ycbcr(self, *, stated: bool) -> bool:
+        """Whether the tiles, as they decode now, are YCbCr: as stated, unless their pixels show only the opposite."""
+        tiles, answer = self.tiles_by_size(), stated
+        for rank in sorted({len(tiles) * 3 // 4, len(tiles) // 3, 0}, reverse=True)[: len(tiles)]:
+            pixels = self.try_tile(int(tiles[rank]))
+            shown = None if pixels is None else holds_ycbcr(pixels)
+            if shown == stated:
+                return stated
+            answer = answer if shown is None else shown
+        return answer
 
 
-def pyramid(images: Sequence[StoredImage]) -> tuple[Level, ...]:
+def tile_counts(size_px: tuple[int, int], tile_px: tuple[int, int]) -> tuple[int, int]:
+    """The columns and the rows."""
+    return math.ceil(size_px[0] / tile_px[0]), math.ceil(size_px[1] / tile_px[1])
+
+
+def stated_downsample(
+    base: TiledImage, image: TiledImage, base_scale: Sequence[float] | None, scale: Sequence[float] | None
+) -> tuple[float, float] | None:
+    """A level's downsample from the size of its pixels and the base's; None if padding cannot explain its size then."""
+    if not (base_scale and scale):
+        return None
+    ratios = []
+    for axis in (0, 1):
+        ratio = scale[axis] / base_scale[axis]
+        if math.isclose(ratio, round(ratio), rel_tol=0.004):  # scales are written with few digits
+            ratio = round(ratio)
+        excess = image.size_px[axis] * ratio - base.size_px[axis]
+        if ratio < 1 or not -base.tile_px[axis] - ratio <= excess <= image.tile_px[axis] * ratio:
+            return None
+        ratios.append(ratio)
+    return ratios[0], ratios[1]
+
+
+def pyramid(images: Sequence[TiledImage]) -> tuple[Level, ...]:
     return tuple(level for stored, image in enumerate(images) for level in image.levels(images[0].size_px, stored))
 
 
 class DirectReader:
-    def __init__(self, info: SlideInfo, images: Sequence[StoredImage], files: ExitStack) -> None:
+    def __init__(self, info: SlideInfo, images: Sequence[TiledImage], files: ExitStack) -> None:
         self.info = info
         self._images = images
         self.files = files

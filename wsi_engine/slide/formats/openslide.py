@@ -13,14 +13,14 @@ from wsi_engine.errors import SlideError, TransientError, explain
 from wsi_engine.geometry.grid import Box
 from wsi_engine.slide.base import (
     COPY_AGAIN,
-    NOT_BRIGHTFIELD,
     Level,
     SlideInfo,
     TileError,
     check_size,
     downsamples,
-    to_rgb,
+    not_brightfield,
 )
+from wsi_engine.slide.colour import to_rgb
 from wsi_engine.slide.formats.direct import StoredImage
 from wsi_engine.slide.scale import number, pair
 
@@ -58,7 +58,7 @@ class OpenSlideReader:
     def _describe(self, slide: openslide.OpenSlide) -> SlideInfo:
         path, size_px = self._path, slide.dimensions
         if "FLUORESCENCE" in self.properties.get("mirax.GENERAL.SLIDE_TYPE", ""):
-            raise SlideError(f"{path}: is not brightfield colour: it is a fluorescence scan. {NOT_BRIGHTFIELD}")
+            raise not_brightfield(path, "it is a fluorescence scan")
         left, top = (int(self._number(f"bounds-{axis}") or 0) for axis in "xy")
         width, height = (
             int(self._number("bounds-width") or size_px[0]),
@@ -80,8 +80,8 @@ class OpenSlideReader:
         box, downsample = level.tile_box(column, row), self._downsamples[level.stored]
         # Rounded up, so that the tile before, which may be damaged, is not touched.
         corner = (math.ceil(box.left * downsample), math.ceil(box.top * downsample))
-        if (image := self.stored.get(level.stored)) and image.tile_px == (level.tile_width_px, level.tile_height_px):
-            image.segments(row * image.columns + column)
+        if (image := self.stored.get(level.stored)) and not any(image.segments(row * image.columns + column)):
+            return None
         slide = self._take()
         try:
             region = slide.read_region(corner, level.stored, (box.width, box.height))

@@ -1,71 +1,125 @@
 """Opening a scanner's file: OpenSlide describes it, we check that it is whole, and decode what we can ourselves."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from tifffile import TiffFile
+import openslide
 
 from wsi_engine.common.arrays import Pixels
+from wsi_engine.errors import explain
 from wsi_engine.geometry.grid import Box
-from wsi_engine.slide.base import Reader, TileError
-from wsi_engine.slide.formats import dicom
-from wsi_engine.slide.formats.direct import DirectReader, SharedFile, StoredImage, pyramid
+from wsi_engine.slide.base import CONVERT, EXPORT, Reader, TileError, damaged, unsupported
+from wsi_engine.slide.formats import tiff
+from wsi_engine.slide.formats.direct import DirectReader, pyramid
 from wsi_engine.slide.formats.openslide import OpenSlideReader
+from wsi_engine.slide.formats.tiff_scale import page_scale
 from wsi_engine.slide.formats.tiff_tiles import TiffImage
-from wsi_engine.slide.integrity.levels import false_levels, without_levels
+from wsi_engine.slide.integrity.levels import false_levels, find_busy_boxes, without_levels
 from wsi_engine.slide.integrity.tiff import all_pages, find_damage
 from wsi_engine.slide.mosaic import Mosaic
 
 _TIFF_VENDORS = ("aperio", "leica", "philips", "trestle", "ventana")
+_PAGE_A_LEVEL = ("aperio", "philips")
+_PLAIN_TIFFS = ("aperio", "leica")
+"""Vendors whose tiles do not overlap and whose scale is in the TIFF's own tags, so that they need no driver."""
+_OTHER_COLOURS = 20
+"""A mean difference, in 8-bit levels, that no rounding explains."""
 
 
-def open_scanner_file(path: Path) -> Reader:
+def count_scenes(path: Path) -> int:
+    """OpenSlide shows all the regions of a scan on one canvas; but it takes any further page for an Aperio level."""
+    vendor = openslide.OpenSlide.detect_format(path)
+    if vendor == "aperio":
+        return tiff.count_scenes(path)
+    if vendor in _PLAIN_TIFFS:
+        try:
+            openslide.OpenSlide(path).close()
+        except openslide.OpenSlideError:
+            return tiff.count_scenes(path)
+    return 1
+
+
+def open_scene(path: Path, scene: int) -> Reader:
+    if count_scenes(path) > 1:
+        return tiff.open_scene(path, scene)
+    try:
+        return _open_with_openslide(path)
+    except openslide.OpenSlideError as error:
+        vendor, cause = openslide.OpenSlide.detect_format(path) or "", explain(error)
+    if vendor in _PLAIN_TIFFS:
+        return tiff.open_scene(path, scene)
+    if vendor in _TIFF_VENDORS:
+        with ExitStack() as files, tiff.parsed(path, files) as (directories, _):
+            if damage := find_damage(directories):
+                raise damaged(path, damage[0])
+    elif "support" not in cause.lower():
+        raise damaged(path, cause)
+    # A BIF's first series is its one scan, and Bio-Formats fails on the others.
+    remedy = CONVERT.replace("-noflat", "-series 0") if vendor == "ventana" else EXPORT
+    raise unsupported(path, f"is a variant of the {vendor.title()} format (OpenSlide says: {cause})", remedy)
+
+
+def _open_with_openslide(path: Path) -> Reader:
     with ExitStack() as cleanup:
         reference = cleanup.enter_context(closing(OpenSlideReader(path)))
-        info, files = reference.info, reference.files
-        found: Sequence[StoredImage] = []
-        if info.format in _TIFF_VENDORS:
-            with TiffFile(path) as tiff:
-                info = replace(info, damage=find_damage(tiff))
-                if info.format == "aperio":
-                    file = SharedFile(files.enter_context(path.open("rb")))
-                    found = [TiffImage(file, [page]) for page in all_pages(tiff) if page.is_tiled]
+        images = []
+        if reference.info.format in _TIFF_VENDORS:
+            images = _read_directories(reference)
         else:
-            info = replace(info, damage=_find_missing_parts(reference) or _probe_level_ends(reference))
-            if info.format == "dicom":
-                from wsi_engine.slide.formats.dicom_frames import jpeg_images
-
-                found, info = jpeg_images(path, files), replace(info, doubts=dicom.find_doubts(path))
-        by_size = {image.size_px: image for image in found}
-        stored = {
-            level.stored: by_size[size]
-            for level in info.levels
-            if (size := (level.width_px, level.height_px)) in by_size
-        }
-        reference.info, reference.stored = info, stored
-        reader = _verified(reference) or reference
-        if 0 in stored:
-            reader.info = without_levels(reader.info, false_levels(reader, stored[0].busiest_boxes()))
+            reference.info = replace(
+                reference.info, damage=_find_missing_parts(reference) or _probe_level_ends(reference)
+            )
+        reader = _direct_reader(reference, images) or reference
+        busy = images[0].busiest_boxes() if images else find_busy_boxes(reader)
+        reader.info = without_levels(reader.info, false_levels(reader, busy))
         if isinstance(reader, DirectReader):
-            reader.files = files.pop_all()
+            reader.files = reference.files.pop_all()
         else:
             cleanup.pop_all()
         return reader
 
 
-def _verified(reference: OpenSlideReader) -> DirectReader | None:
-    """A direct reader, if that is faster on every level and on a busy tile it gives exactly OpenSlide's pixels."""
-    images = list(reference.stored.values())
-    if len(images) != len(reference.info.levels) or not all(image.is_fast for image in images):
+def _read_directories(reader: OpenSlideReader) -> list[TiffImage]:
+    """Add what the TIFF's own directories tell to the reader. Returns its levels, if each is one page."""
+    info, images = reader.info, []
+    with tiff.parsed(info.path, reader.files) as (directories, file):
+        info = replace(info, damage=find_damage(directories))
+        pages = sorted((page for page in all_pages(directories) if page.is_tiled), key=lambda page: -page.imagewidth)
+        if info.format == "aperio":
+            info = page_scale(directories, pages[0]).added_to(info)
+        if info.format in _PAGE_A_LEVEL and len(pages) == len(info.levels):
+            images = [TiffImage(info.path, file, [page]) for page in pages]
+    levels = list(info.levels)
+    for number, (image, level) in enumerate(zip(images, levels, strict=False)):
+        image.downsample = (level.downsample_x, level.downsample_y)  # Philips pads its levels
+        if (image.size_px, image.tile_px) == (
+            (level.width_px, level.height_px),
+            (level.tile_width_px, level.tile_height_px),
+        ):
+            reader.stored[level.stored] = image
+            levels[number] = replace(level, byte_counts=image.byte_counts)
+    reader.info = replace(info, levels=tuple(levels))
+    return images
+
+
+def _direct_reader(reference: OpenSlideReader, images: list[TiffImage]) -> DirectReader | None:
+    """Our own decoding, if it is faster and gives exactly OpenSlide's pixels, or if it gives quite other colours.
+
+    OpenSlide goes by the TIFF's colour tag, which some writers set wrongly.
+    """
+    if not images:
         return None
     direct = DirectReader(replace(reference.info, reader="direct", levels=pyramid(images)), images, reference.files)
     for box in images[0].busiest_boxes():
-        if (expected := _try_reading(reference, box)) is not None:
-            pixels = _try_reading(direct, box)
-            return direct if pixels is not None and np.array_equal(pixels, expected) else None
+        pixels, expected = _try_reading(direct, box), _try_reading(reference, box)
+        if pixels is not None and expected is not None:
+            difference = np.abs(pixels.astype(np.int16) - expected).mean()
+            is_faster = all(image.is_fast for image in images)
+            return direct if difference > _OTHER_COLOURS or (is_faster and not difference) else None
+        if pixels is not None:
+            return direct  # it is whole, but of a kind that OpenSlide does not decode
     return None
 
 
@@ -78,8 +132,6 @@ def _try_reading(reader: Reader, box: Box) -> Pixels | None:
 def _find_missing_parts(reader: OpenSlideReader) -> tuple[str, ...]:
     """OpenSlide opens a slide of many files without some of them."""
     path = reader.info.path
-    if reader.info.format == "dicom":
-        return dicom.find_damage(path, reader.info.levels[0].width_px)
     names = (
         name for key, name in reader.properties.items() if key.startswith("mirax.DATAFILE.FILE_") and key[-1].isdigit()
     )

@@ -1,37 +1,82 @@
 """Whether a pyramid's smaller levels show what level 0 does. One that is blank or misplaced would hide tissue."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import cv2
 import numpy as np
 
 from wsi_engine.geometry.grid import Box
 from wsi_engine.geometry.resample import resize
 from wsi_engine.slide.base import Level, Reader, SlideInfo
-from wsi_engine.slide.mosaic import Mosaic
+from wsi_engine.slide.mosaic import Mosaic, tiles_of
 
 _MAX_DIFFERENCE = 20
 """In 8-bit levels, between coarse pictures of the same place."""
-_PICTURE_PX = 6
+_MIN_CORRELATION = 0.4
+_MIN_SPREAD = 2.5
+"""A picture whose standard deviation is less has no pattern to compare."""
+_MIN_PATTERN_PX, _MAX_PATTERN_PX = 14, 128
+_PICTURE_PX = 16
+_MAX_SEARCHED_TILES = 36
 
 
 def false_levels(reader: Reader, busy: Sequence[Box]) -> set[int]:
-    """The stored levels that differ from level 0 at most of these busy places."""
-    base, *others = (level for level in reader.info.levels if level.shrink == 1)
+    """The stored levels that differ from the last true one at most of these busy places, in canvas pixels."""
+    true, *others = (level for level in reader.info.levels if level.shrink == 1)
     mosaic, false = Mosaic(reader), set()
-
-    def differs(level: Level, box: Box) -> bool:
-        window = box.scaled(1 / level.downsample_x, 1 / level.downsample_y)
-        side = min(_PICTURE_PX, window.width // 3, window.height // 3)
-        if side < 1:
-            return False
-        found, true = (resize(mosaic.window(*each), side, side) for each in ((level, window), (base, box)))
-        return bool(np.abs(found.astype(int) - true).mean() > _MAX_DIFFERENCE)
-
     for level in others:
-        if 2 * sum(differs(level, box) for box in busy) > len(busy):
+        areas = {_area_around(box, true, level).intersect(reader.info.bounds) for box in busy}
+        if 2 * sum(_differ(mosaic, true, level, area) for area in areas) > len(areas):
             false.add(level.stored)
+        else:
+            true = level
     return set() if mosaic.losses.unreadable else false  # with level 0 itself damaged, there is nothing to go by
+
+
+def _area_around(box: Box, finer: Level, coarser: Level) -> Box:
+    """The finer level's tile that holds the middle of a box, grown to a size that can be compared; in canvas pixels."""
+    x, y = (box.left + box.right) / 2 / finer.downsample_x, (box.top + box.bottom) / 2 / finer.downsample_y
+    tile = finer.tile_box(int(x // finer.tile_width_px), int(y // finer.tile_height_px))
+    left, top, right, bottom = tile.scaled(finer.downsample_x, finer.downsample_y)
+    least = math.ceil(min(4 * _MIN_PATTERN_PX * coarser.downsample_x, 1024 * finer.downsample_x))
+    return Box(left, top, max(right, left + least), max(bottom, top + least))
+
+
+def _differ(mosaic: Mosaic, finer: Level, coarser: Level, area: Box) -> bool:
+    windows = [(level, area.scaled(1 / level.downsample_x, 1 / level.downsample_y)) for level in (finer, coarser)]
+    # Four of the coarser level's pixels to one of the picture's, so that a level may be off by a pixel.
+    side = min(_MAX_PATTERN_PX, windows[1][1].width // 4, windows[1][1].height // 4)
+    if side < 1:
+        return False
+    true, found = (resize(mosaic.window(*each), side, side) for each in windows)
+    coarse = [resize(each, min(side, 4), min(side, 4)).astype(int) for each in (true, found)]
+    if np.abs(coarse[0] - coarse[1]).mean() > _MAX_DIFFERENCE:
+        return True
+    # Even tissue looks alike wherever it lies, but its pattern does not.
+    pattern = true[2:-2, 2:-2, 1]  # stitched levels may be off by a little more
+    if side < _MIN_PATTERN_PX or pattern.std() < _MIN_SPREAD:
+        return False
+    return bool(cv2.matchTemplate(found[..., 1], pattern, cv2.TM_CCOEFF_NORMED).max() < _MIN_CORRELATION)
+
+
+def find_busy_boxes(reader: Reader) -> list[Box]:
+    """Up to three places that show tissue, in canvas pixels, for a reader that knows no byte counts."""
+    mosaic, bounds = Mosaic(reader), reader.info.bounds
+    for level in reversed(reader.info.levels):
+        tiles, darkest = tiles_of(level, bounds), []
+        for column, row in tiles[:: len(tiles) // _MAX_SEARCHED_TILES + 1]:
+            box = level.tile_box(column, row)
+            green = resize(mosaic.window(level, box), _PICTURE_PX, _PICTURE_PX)[..., 1].astype(int)
+            for place in np.argsort(np.abs(green - 120), axis=None)[:3].tolist():  # neither glass nor black fill
+                down, across = divmod(place, _PICTURE_PX)
+                x = round((box.left + (across + 0.5) * box.width / _PICTURE_PX) * level.downsample_x)
+                y = round((box.top + (down + 0.5) * box.height / _PICTURE_PX) * level.downsample_y)
+                darkest.append((abs(green[down, across] - 120), Box(x, y, x + 1, y + 1)))
+        if found := [box for distance, box in sorted(darkest)[:3] if distance < 90]:
+            return found
+    return []
 
 
 def without_levels(info: SlideInfo, stored: set[int]) -> SlideInfo:
