@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from wsi_engine.errors import NotASlideError, SlideError, TransientError
+from wsi_engine.errors import NotASlideError, SlideError, TransientError, UnsupportedError
 from wsi_engine.execution.child import Child, DiedError
 from wsi_engine.slide.opening import open_slide
 from wsi_engine.slide.scale import MAX_UPSAMPLING
@@ -41,6 +41,8 @@ def _examine(path: Path, model_mpp: float) -> Finding:
             info = reader.info
     except NotASlideError as error:
         return Finding("no slide", str(error))
+    except UnsupportedError:
+        return Finding("whole")  # waiting would change nothing, and its run says what to do
     except (SlideError, TransientError) as error:
         return Finding("unfinished", str(error))
     if info.damage:
