@@ -35,6 +35,9 @@ class Options:
         metadata=_about("A bundled model, a folder or a hub name. Several share one reading.", "NAME|FOLDER"),
     )
     mpp: float | None = field(default=None, metadata=_about("Scale in um/px; overrides what a file says.", "X"))
+    default_mpp: float | None = field(
+        default=None, metadata=_about("Scale in um/px for files that state none; the others keep their own.", "X")
+    )
     overlap: float | None = field(
         default=None, metadata=_about(f"Overlap of tiles, 0 to {MAX_OVERLAP}. Default: the model's.", "F")
     )
@@ -55,6 +58,7 @@ class Options:
             raise UsageError(f"--model names {len(self.models)} models. Give 1 to {MAX_MODELS}.")
         for name, value, kind, (low, high) in (
             ("mpp", self.mpp, Real, MPP_RANGE),
+            ("default-mpp", self.default_mpp, Real, MPP_RANGE),
             ("overlap", self.overlap, Real, (0, MAX_OVERLAP)),
             ("workers", self.workers, Integral, (1, MAX_WORKERS)),
         ):

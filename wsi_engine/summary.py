@@ -82,12 +82,25 @@ class ModelSummary(_Record):
 
 class Settings(_Record):
     mpp: float | None
+    default_mpp: float | None = None
+    """Only where it was used."""
     overlap: float
     stain: StainMethod
     fusion: Fusion
     roi: Text | None
     backend: str
     """The one that ran or, where no tile was scored, the one asked for."""
+
+
+class FileState(_Record):
+    """The slide's files as they were when it was analysed."""
+
+    stamp: str
+    """A hash of their paths, sizes and times."""
+    status: str
+    """A hash that any write changes, as does a change of permissions."""
+    fingerprint: str
+    """A checksum of their content."""
 
 
 class Geometry(_Record):
@@ -126,6 +139,9 @@ class Summary(_Record):
     seconds: dict[str, float] = {}
     key: str = ""
     """A hash of the slide's files, the model, the settings and the engine's version."""
+    settings_key: str = ""
+    """A hash of the model and the settings alone."""
+    file: FileState | None = None
     files: dict[str, int] = {}
     """The size in bytes of each output."""
     notice: str = NOTICE

@@ -14,7 +14,7 @@ from wsi_engine.common.text import printable
 from wsi_engine.errors import SlideError, TransientError, UsageError, explain
 from wsi_engine.outputs.words import headline
 from wsi_engine.pipeline import Job, Plan, Slide, as_slide_error, run_slide, run_stage, tile_slide, write_stores
-from wsi_engine.summary import Summary
+from wsi_engine.summary import Quality, Summary
 from wsi_flows.artifacts import show_slide
 from wsi_flows.gpu import gpu_slot
 
@@ -44,7 +44,11 @@ class SlideTasks:
 
     def complete(self) -> list[Summary]:
         summaries = run_slide(self.slide, self._as_task, self._tile)
-        self.is_hopeless |= any(summary.status == "incomplete" for summary in summaries)
+        if damage := _damage(summaries):
+            # Readers report a share that dropped out as they do a damaged tile. Only real damage is the same twice.
+            time.sleep(_RETRY_DELAYS_S[0])
+            summaries = run_slide(self.slide, self._as_task, self._tile)
+            self.is_hopeless |= _damage(summaries) == damage
         if self.keep_tiles:
             self._add_missing_stores(summaries)
         return summaries
@@ -105,6 +109,10 @@ class SlideTasks:
         if time.monotonic() > self._logged + _LOG_EVERY_S:
             self._logged = time.monotonic()
             self._logger.info("%s: %d/%d tiles", printable(self.slide.source.path.name), done, total)
+
+
+def _damage(summaries: Sequence[Summary]) -> list[Quality | None]:
+    return [summary.quality for summary in summaries if summary.status == "incomplete"]
 
 
 def _try_stage(slide: Slide, name: str, work: Callable[[], Any]) -> Any:

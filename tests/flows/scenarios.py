@@ -43,6 +43,24 @@ def with_change_during_inference(path, **parameters):
         return call("slide", path, **parameters)
 
 
+def with_a_moments_dropout(*arguments, **parameters):
+    """One read fails as a damaged tile's does, which is how a share that drops out looks to a reader."""
+    from wsi_engine.slide.base import TileError
+    from wsi_engine.slide.mosaic import Mosaic
+
+    failed = []
+
+    def tile(mosaic, level, *place, real=Mosaic._tile):
+        if not failed and level.stored == 0:
+            failed.append(place)
+            with mock.patch.object(mosaic, "_reader", mock.Mock(**{"read_tile.side_effect": TileError})):
+                return real(mosaic, level, *place)
+        return real(mosaic, level, *place)
+
+    with mock.patch.object(Mosaic, "_tile", tile):
+        return call("slide", *arguments, **parameters), failed
+
+
 def on_a_gpu(*arguments, wait_s=45, **parameters):
     """As on a machine that has one. Also gives the slots that were taken while the tiles were scored."""
     from prefect import get_client

@@ -109,6 +109,11 @@ def test_a_passing_fault_is_retried(server, in_prefect, slide, tmp_path, options
     assert [task["run_count"] for task in tasks.values()] == [1, 1, 3, 1, 1, 1]
 
 
+def test_damage_that_passes_is_tried_again(in_prefect, slide, options):
+    result, failed = in_prefect(scenarios.with_a_moments_dropout, slide, **options)
+    assert failed and result.label == "invasive"
+
+
 def test_a_fault_that_outlasts_the_retries_is_not_the_slides(server, in_prefect, slide, tmp_path, options):
     assert "No space left" in in_prefect(scenarios.with_full_disk, 9, slide, **options)
     assert server.api.runs(tmp_path)[0]["state_name"] == "Failed"

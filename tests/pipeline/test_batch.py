@@ -108,8 +108,9 @@ def test_a_slide_that_now_fails_loses_its_label_but_not_its_earlier_outputs(tmp_
     earlier, seconds = (folder / "tiles.csv").read_bytes(), Summary.read(folder).seconds
     for _ in range(2):
         assert run(slide, colour_model, tmp_path / "out", mpp=9).status == Summary.read(folder).status == "failed"
-        assert (folder / "previous/tiles.csv").read_bytes() == earlier and not (folder / "tiles.csv").exists()
-        assert Summary.read(folder / "previous").label == "invasive"
+        (kept,) = (folder / "previous").iterdir()
+        assert (kept / "tiles.csv").read_bytes() == earlier and not (folder / "tiles.csv").exists()
+        assert Summary.read(kept).label == "invasive"
     assert run(slide, colour_model, tmp_path / "out").seconds == seconds  # brought back, not computed again
     assert (folder / "tiles.csv").read_bytes() == earlier and not (folder / "previous").exists()
 

@@ -26,7 +26,7 @@ def _model_names() -> list[str]:
 
 def _flag(option: Field[Any]) -> Any:
     flag = typer.Option(
-        *(["--output", "-o"] if option.name == "output" else [f"--{option.name}"]),
+        *(["--output", "-o"] if option.name == "output" else ["--" + option.name.replace("_", "-")]),
         case_sensitive=False,
         autocompletion=_model_names if option.name == "model" else None,
         **option.metadata,

@@ -4,6 +4,8 @@
 SLIDES_CSV = "slides.csv"
 INDEX_PAGE = "index.html"
 QUPATH_SCRIPT = "import-into-qupath.groovy"
+CHANGED = "changed"
+"""Holds the files that people have edited and a run would have replaced. A slide's folder has one too."""
 RUN_FILES = (SLIDES_CSV, INDEX_PAGE, QUPATH_SCRIPT)
 RESULTS_MARK = ".wsi-engine"
 """A folder of locks and unfinished work, which also marks the output folder as one."""
@@ -11,6 +13,8 @@ RESULTS_MARK = ".wsi-engine"
 # In a slide's folder
 OWNER_FILE = ".wsi-engine-slide"
 """Marks a folder of results, and names the slide that they belong to."""
+CHECKSUMS = ".wsi-engine-checksums"
+PREVIOUS = "previous"
 SUMMARY_FILE = "summary.json"
 REPORT_PAGE = "report.html"
 OVERLAY = "overlay.jpg"

@@ -21,6 +21,7 @@ _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"
 """For a table of one column, where a comma belongs to the name that it is in."""
 _NO_NUMBER = {"", "-", "\N{EN DASH}", "\N{EM DASH}", "na", "n/a", "#n/a", "nan", "none", "null"}
+_TOTAL = re.compile(r"(?i)(grand |sub-?)?(totals?|sum|count)\b[\s:=(\d)]*")
 _SCALE = re.compile(r"(\+?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?)\s*(?:mpp|[uμ]m(?:\s*/\s*(?:px|pixel))?)?")
 
 
@@ -78,6 +79,8 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
     rows: list[Row] = []
     for line, cells in _records(path, lines[header_line:], header_line + 1, separator):
         if not "".join(cells).strip(_SEPARATORS + "`") or _names(cells) == header:
+            continue
+        if _is_total(path, cells):
             continue
         if any(cells[len(header) :]) or _has_split_number(cells, header, separator):
             raise _error(
@@ -157,6 +160,12 @@ def _records(path: Path, lines: list[str], first_line: int, separator: str) -> I
             line = first_line + reader.line_num
     except csv.Error as error:
         raise _error(path, line, f"the row cannot be parsed ({error}). Check that its quotes are in pairs.") from error
+
+
+def _is_total(path: Path, cells: list[str]) -> bool:
+    """Whether this is a spreadsheet's row of sums: such a word, with nothing but numbers beside it."""
+    words = [cell for cell in cells if re.search(r"[^\W\d]", cell)]
+    return len(words) == 1 and bool(_TOTAL.fullmatch(words[0])) and not os.path.lexists(path.parent / words[0])
 
 
 def _has_split_number(cells: list[str], header: list[str], separator: str) -> bool:

@@ -89,6 +89,11 @@ def percent(share: float) -> str:
     return ">99%" if 0.99 < share < 1 - 1e-9 else f"{share:.0%}"
 
 
+def file_name(summary: Summary) -> str:
+    """For what may be mailed. A folder is often named after the patient, so none is given."""
+    return encodable(PurePath(summary.slide).name)
+
+
 def slide_name(summary: Summary) -> str:
     """The file's name; with its folder's where, as for DICOM and tile stores, that is the one that people know."""
     path = PurePath(summary.slide)

@@ -44,7 +44,8 @@ def run_batch(
 
     def listed(events: Iterator[Event[list[Summary]]]) -> Iterator[Event[list[Summary]]]:
         for event in events:
-            if isinstance(event, Ended):
+            # When a slide's inference begins, the label of a file that it replaces has been withdrawn.
+            if isinstance(event, Ended) or (isinstance(event, Advanced) and not event.done):
                 listings.note_change()
             listings.refresh(now=False)
             yield event

@@ -90,8 +90,9 @@ def _group(wanted: dict[Work, Indices]) -> list[dict[Work, Indices]]:
 
 def _open_predictions(job: Job, plan: Plan) -> Checkpoint:
     """Go on from an unfinished run's, or from a finished one's that differs only in how it is summarised."""
-    path, key, earlier = job.work / PREDICTIONS, job.predictions_key, job.published(PREDICTIONS)
-    if earlier and Checkpoint.can_resume(earlier, key) and not Checkpoint.can_resume(path, key):
+    path, key = job.work / PREDICTIONS, job.predictions_key
+    earlier = next((each for each in (path, *job.published(PREDICTIONS)) if Checkpoint.can_resume(each, key)), path)
+    if earlier != path:
         remove(path)
         shutil.copytree(earlier, path)
     return Checkpoint(path, key, (*plan.grid.shape, job.card.channels))

@@ -4,7 +4,7 @@ import hashlib
 import time
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
 
@@ -16,10 +16,11 @@ from wsi_engine.execution.blocks import SlideFile
 from wsi_engine.model import Model
 from wsi_engine.pipeline.engine import Engine
 from wsi_engine.slide.base import Reader
+from wsi_engine.slide.fingerprint import file_status, fingerprint
 from wsi_engine.slide.shared import shared_reader
 from wsi_engine.slide.sources import Source
 from wsi_engine.storage.output_folder import SlideFolder, retire_parts
-from wsi_engine.summary import ModelSummary, Settings, Summary
+from wsi_engine.summary import FileState, ModelSummary, Settings, Summary
 
 _LIBRARIES = ("onnxruntime", "openslide-bin", "tifffile", "numpy", "opencv-python-headless")
 
@@ -43,7 +44,8 @@ class Slide:
         self.stamp = stamp or source.stamp()
         mpp = source.mpp or engine.options.mpp  # a list's scale for one slide comes before the one for all
         self.mpp = None if mpp is None else float(mpp)
-        self.survey_key = _hash(self.stamp, self.mpp, __version__)
+        self.default_mpp: float | None = None
+        """That of the options, once the slide has turned out to need it."""
         self.jobs = [
             Job(self, model, SlideFolder(output, source, shared_name=shared_name))
             for output, model in engine.models.items()
@@ -69,6 +71,26 @@ class Slide:
     @property
     def file(self) -> SlideFile:
         return SlideFile(self.source.path, self.stamp, self.source.path.stat().st_size)
+
+    @cached_property
+    def state(self) -> FileState:
+        """The content is read only if no stored result shows that the files are untouched."""
+        files = self.source.files()
+        status = file_status(files)
+        for job in self.jobs:
+            if (summary := job.folder.summary()) and summary.file and summary.file.status == status:
+                return FileState(stamp=self.stamp, status=status, fingerprint=summary.file.fingerprint)
+        return FileState(stamp=self.stamp, status=status, fingerprint=fingerprint(files))
+
+    @property
+    def survey_key(self) -> str:
+        """Each key is a hash of all that a stage's result depends on. Workers and schedulers are in none."""
+        return _hash(self.stamp, self.state.fingerprint, self.mpp, self.default_mpp, __version__)
+
+    def is_source_of(self, summary: Summary) -> bool:
+        """Whether a result was made from the files as they are now. Those of release 0.1 do not say."""
+        file = summary.file
+        return file is not None and file.stamp == self.stamp and file.fingerprint == self.state.fingerprint
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -96,30 +118,45 @@ class Job:
         self.model = model
         self.card = model.card.with_options(options)
         self.folder = folder
-        self.settings = Settings(
-            mpp=slide.mpp,
-            overlap=self.card.overlap,
-            stain=self.card.stain.method,
-            fusion=options.fusion,
-            roi=str(engine.roi_path) if engine.roi_path else None,
-            backend=options.backend,
-        )
-        # Each key is a hash of all that a stage's result depends on. Workers and schedulers are in none.
-        roi = None if engine.roi is None else engine.roi.wkb
-        self.pixels_key = _hash(slide.survey_key, model.sha256, self.card.overlap, self.card.stain.method, roi)
-        self.predictions_key = _hash(self.pixels_key, options.backend)
-        self.key = _hash(self.predictions_key, options.fusion)
+        self._slide = slide
+        self._pixels = (model.sha256, self.card.overlap, self.card.stain.method, engine.roi and engine.roi.wkb)
         self.work = folder.work / "run"
         """Holds the survey and the predictions until they are published."""
 
-    def finished(self) -> Summary | None:
-        """The stored result, if it is whole and for this key."""
-        return self.folder.finished(self.key)
+    @property
+    def pixels_key(self) -> str:
+        return _hash(self._slide.survey_key, self._pixels)
 
-    def published(self, name: str) -> Path | None:
-        """Where a file of the slide's last result would lie."""
-        folder = self.folder.find()
-        return folder / name if folder else None
+    @property
+    def predictions_key(self) -> str:
+        return _hash(self.pixels_key, self._slide.engine.options.backend)
+
+    @property
+    def request_key(self) -> str:
+        """Of what is asked for. Unlike the others, it is known without reading the slide."""
+        return self._key(self._slide.engine.options.default_mpp)
+
+    def finished(self) -> Summary | None:
+        """The stored result, if it is whole and of these files and settings."""
+        return self.folder.finished(self._is_wanted)
+
+    def resume(self) -> Summary | None:
+        """A present or previous result that will do. One of a replaced file is withdrawn. Hold the slide's lock."""
+        self.folder.take_over_if_moved(lambda old: bool(old.file and old.file.fingerprint == self._fingerprint))
+        summary = self.finished() or self.folder.restore(self._is_wanted)
+        if not summary:
+            self.withdraw_stale()
+        return summary
+
+    def withdraw_stale(self) -> None:
+        """A label must not outlive the file that it was made from, whatever becomes of this run."""
+        summary = self.folder.summary()
+        if summary and summary.files and not self._slide.is_source_of(summary):
+            self.folder.withdraw()
+
+    def published(self, name: str) -> list[Path]:
+        """Where a file of this name would lie, in the slide's present and previous results."""
+        return [folder / name for folder in self.folder.result_folders()]
 
     def clean_up(self) -> None:
         """Remove the work of a finished job. Hold the slide's lock."""
@@ -129,15 +166,41 @@ class Job:
 
     def blank_summary(self, backends: Collection[str] = ()) -> Summary:
         """A summary that names only the slide, the model and the settings."""
+        slide, options = self._slide, self._slide.engine.options
+        settings = Settings(
+            mpp=slide.mpp,
+            default_mpp=slide.default_mpp,
+            overlap=self.card.overlap,
+            stain=self.card.stain.method,
+            fusion=options.fusion,
+            roi=str(slide.engine.roi_path) if slide.engine.roi_path else None,
+            backend="+".join(sorted(backends)) or options.backend,
+        )
         return Summary(
             slide=str(self.source.path),
             output="",
             status="failed",
             model=ModelSummary.of(self.card, self.model.sha256),
-            settings=self.settings.model_copy(update={"backend": "+".join(sorted(backends)) or self.settings.backend}),
+            settings=settings,
             versions=_versions(),
-            key=self.key,
+            key=self._key(slide.default_mpp),
+            settings_key=self._settings_key(slide.default_mpp),
         )
+
+    @property
+    def _fingerprint(self) -> str:
+        return self._slide.state.fingerprint
+
+    def _is_wanted(self, summary: Summary) -> bool:
+        """A slide that states its scale is the same with any --default-mpp."""
+        return summary.key in (self._key(None), self.request_key) and self._slide.is_source_of(summary)
+
+    def _settings_key(self, default_mpp: float | None) -> str:
+        options = self._slide.engine.options
+        return _hash(self._pixels, self._slide.mpp, default_mpp and float(default_mpp), options.fusion, options.backend)
+
+    def _key(self, default_mpp: float | None) -> str:
+        return _hash(self._slide.stamp, self._settings_key(default_mpp), __version__)
 
 
 def _hash(*facts: object) -> str:

@@ -29,7 +29,7 @@ def publish(slide: Slide, job: Job, analysis: Analysis) -> Summary:
     now = time.perf_counter()
     seconds = slide.seconds | {"publish": now - started, "total": now - slide.started}
     rounded = {stage: round(value, 3) for stage, value in seconds.items()}
-    return job.folder.commit(analysis.summary.model_copy(update={"seconds": rounded}))
+    return job.folder.commit(analysis.summary.model_copy(update={"seconds": rounded, "file": slide.state}))
 
 
 def publish_failure(job: Job, error: Exception) -> Summary:
@@ -38,12 +38,20 @@ def publish_failure(job: Job, error: Exception) -> Summary:
     error = as_slide_error(job.source, error)
     status = "failed" if folder.find() else failure_status(job.source, error)
     summary = job.blank_summary().model_copy(
-        update={"status": status, "error": str(error), "output": str(folder.find() or ""), "key": ""}
+        update={
+            "status": status,
+            "error": str(error),
+            "output": str(folder.find() or ""),
+            "key": "",
+            "settings_key": "",
+        }
     )
+    with suppress(OSError):
+        job.withdraw_stale()
     with suppress(OSError):  # on a full disk, the caller still learns of the failure
         if status == "skipped":
             summary = folder.record_skipped(summary)
-        elif is_the_slides_fault or not folder.has_results():
+        elif is_the_slides_fault or not ((earlier := folder.summary()) and earlier.files):
             folder.staging()
             summary = folder.commit(summary)
         if isinstance(error, NotASlideError):

@@ -70,7 +70,7 @@ def run_slide(slide: Slide, stage: Stage = run_stage, tile: TileFirst | None = N
     """Analyse a slide and write its results, unless they are there already. Gives a summary for each model."""
 
     def work(jobs: Sequence[Job]) -> list[Summary]:
-        summaries = {job: job.finished() for job in jobs}
+        summaries = {job: job.resume() for job in jobs}
         if unfinished := [job for job in jobs if not summaries[job]]:
             slide.retire_parts()
             analyses = dict(zip(unfinished, analyse(slide, unfinished, stage, tile), strict=True))

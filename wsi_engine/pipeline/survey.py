@@ -21,7 +21,7 @@ from wsi_engine.pipeline.overview import read_overview
 from wsi_engine.pipeline.stain_sample import SAMPLE_PX, sample_tissue
 from wsi_engine.slide.base import NOT_BRIGHTFIELD, Reader, SlideInfo
 from wsi_engine.slide.mosaic import Losses
-from wsi_engine.slide.scale import check_scale, find_scale
+from wsi_engine.slide.scale import Scale, check_scale, find_scale
 from wsi_engine.stain import looks_like_he
 from wsi_engine.tissue import MASK_MPP, Tissue, brightfield_problem, find_tissue
 
@@ -41,12 +41,13 @@ def get_survey(slide: Slide, jobs: Sequence[Job], *, save: bool = True) -> Surve
 
         survey = load_survey(slide.source.path)
     else:
-        info = slide.reader.info
+        info, engine = slide.reader.info, slide.engine
+        scale = find_scale(info, slide.mpp, engine.options.default_mpp)
+        if scale.source == "default":
+            slide.default_mpp = scale.mpp[0]
         for job in jobs:  # now, since a survey of the wrong slide may take long
-            check_scale(info, find_scale(info, slide.mpp), job.card.mpp)
-        survey = _saved(slide, jobs) or survey_slide(
-            slide.reader, slide.mpp, slide.engine.threads.map, slide.survey_key
-        )
+            check_scale(info, scale, job.card.mpp)
+        survey = _saved(slide, jobs) or survey_slide(slide.reader, scale, engine.threads.map, slide.survey_key)
     if save:
         for job in jobs:
             job.work.mkdir(parents=True, exist_ok=True)
@@ -56,7 +57,7 @@ def get_survey(slide: Slide, jobs: Sequence[Job], *, save: bool = True) -> Surve
 
 def _saved(slide: Slide, jobs: Sequence[Job]) -> Survey | None:
     """One that met damage is made again, since a share that dropped out for a moment looks the same."""
-    for path in filter(None, (path for job in jobs for path in (job.work / SURVEY, job.published(SURVEY)))):
+    for path in (path for job in jobs for path in (job.work / SURVEY, *job.published(SURVEY))):
         with suppress(*UNREADABLE):
             survey = Survey.load(path)
             if survey.facts.key == slide.survey_key and not survey.facts.losses.findings:
@@ -64,10 +65,9 @@ def _saved(slide: Slide, jobs: Sequence[Job]) -> Survey | None:
     return None
 
 
-def survey_slide(reader: Reader, mpp: float | None = None, each: Map = map, key: str = "") -> Survey:
-    """`mpp` overrides the file's scale, and `key` is noted in the facts."""
+def survey_slide(reader: Reader, scale: Scale, each: Map = map, key: str = "") -> Survey:
+    """`key` is noted in the facts."""
     info = reader.info
-    scale = find_scale(info, mpp)
     size_um = np.array([info.bounds.width, info.bounds.height]) * scale.mpp
     mask_mpp = max(MASK_MPP, math.sqrt(size_um.prod() / _MAX_MASK_PX))
     picture_mpp = max(min(*scale.mpp), float(np.clip(mask_mpp, *(size_um.max() / side for side in _PICTURE_PX[::-1]))))
@@ -96,7 +96,7 @@ def survey_slide(reader: Reader, mpp: float | None = None, each: Map = map, key:
         glass_rgb=tissue.glass_rgb,
         looks_like_he=looks_like_he(sample, tissue.glass_rgb) if len(sample) else None,
         losses=Losses.union([Losses(frozenset(damage)), overview_losses, sample_losses]),
-        doubts=doubts,
+        doubts=(*doubts, *scale.doubts),
     )
     jpeg = encode_picture(picture)
     return Survey(facts, simplejpeg.decode_jpeg(jpeg), tissue.mask, tissue.ink, tissue.inked_tissue, jpeg)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from wsi_engine.common.names import OWNER_FILE, RESULTS_MARK, RUN_FILES, STORE_MANIFEST, STORE_NAME, SURVEY
+from wsi_engine.common.names import CHANGED, OWNER_FILE, RESULTS_MARK, RUN_FILES, STORE_MANIFEST, STORE_NAME, SURVEY
 from wsi_engine.errors import UsageError
 from wsi_engine.options import PathLike
 from wsi_engine.slide.formats import dicom
@@ -16,6 +16,8 @@ from wsi_engine.slide.opening import IMAGE_SUFFIXES, SLIDE_SUFFIXES, UNREAD_FORM
 _HAMAMATSU_SUFFIXES = (".vms", ".vmu")
 _LIST_SUFFIXES = (".csv", ".tsv")
 _KNOWN_SUFFIXES = SLIDE_SUFFIXES | IMAGE_SUFFIXES | UNREAD_FORMATS.keys()
+_SCANS = SLIDE_SUFFIXES - IMAGE_SUFFIXES - {".zarr"}
+"""What is still run if someone puts it among a slide's results, which hold pictures and Zarr arrays of their own."""
 _NOT_DICOM = _KNOWN_SUFFIXES - {".dcm"}
 _MAX_INDEX_BYTES = 1 << 20
 
@@ -123,9 +125,9 @@ class _Finder:
             yield Source(folder, folder.name)  # opening it fails with the reason, so it is not passed over in silence
             return
         if folder / OWNER_FILE in entries:
-            entries = [entry for entry in entries if entry.name == STORE_NAME]
+            entries = [entry for entry in entries if entry.name == STORE_NAME or entry.suffix.lower() in _SCANS]
         elif folder / RESULTS_MARK in entries:
-            entries = [entry for entry in entries if entry.name not in (RESULTS_MARK, *RUN_FILES)]
+            entries = [entry for entry in entries if entry.name not in (RESULTS_MARK, CHANGED, *RUN_FILES)]
         taken = {
             part for entry in entries if entry.suffix.lower() in _HAMAMATSU_SUFFIXES for part in _companions(entry)
         }

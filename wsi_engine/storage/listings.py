@@ -1,21 +1,24 @@
 """Keeping `slides.csv` and `index.html` current. Both are made from the summaries alone, whichever run wrote them."""
 
+import json
 import logging
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
 
-from wsi_engine.common.files import UNREADABLE
-from wsi_engine.common.names import INDEX_PAGE, QUPATH_SCRIPT, RESULTS_MARK, SLIDES_CSV, SUMMARY_FILE
+from wsi_engine.common.files import UNREADABLE, atomic, remove, write_text
+from wsi_engine.common.names import CHECKSUMS, INDEX_PAGE, QUPATH_SCRIPT, RESULTS_MARK, SLIDES_CSV, SUMMARY_FILE
 from wsi_engine.errors import explain
 from wsi_engine.outputs.pages.index import write_index
 from wsi_engine.outputs.qupath import write_qupath_script
 from wsi_engine.outputs.slides_csv import write_slides_csv
-from wsi_engine.storage.output_folder import SKIPPED
+from wsi_engine.storage.edits import checksum, is_edited, keep_edited, read_checksums
+from wsi_engine.storage.output_folder import SKIPPED, has_left
 from wsi_engine.summary import Summary
 
 _log = logging.getLogger(__name__)
@@ -41,16 +44,12 @@ class Listings:
         self._is_stale = False
         started = time.monotonic()
         for root in self._roots:
-            # Under a lock, or a run that read the folder earlier could write later.
-            with _warning(root), FileLock(root / RESULTS_MARK / "catalogue.lock"):
-                summaries = self._read(root)
-                for name, write in (
-                    (SLIDES_CSV, partial(write_slides_csv, summaries)),
-                    (INDEX_PAGE, partial(write_index, summaries)),
-                    (QUPATH_SCRIPT, write_qupath_script),
-                ):
-                    with _warning(root / name):  # a spreadsheet may hold one open
-                        write(root / name)
+            try:
+                # Under a lock, or a run that read the folder earlier could write later.
+                with FileLock(root / RESULTS_MARK / "catalogue.lock"):
+                    _write_all(root, _without_moved(self._read(root)))
+            except OSError as error:
+                _warn(root, error)
         self._due = time.monotonic() + _REST * (time.monotonic() - started)
 
     def _read(self, root: Path) -> dict[Path, Summary]:
@@ -71,10 +70,41 @@ class Listings:
         )
 
 
-@contextmanager
-def _warning(path: Path) -> Iterator[None]:
-    """A listing that cannot be written must not end the run."""
-    try:
-        yield
-    except OSError as error:
-        _log.warning("%s: cannot be written (%s). Run again to bring it up to date.", path, explain(error))
+def _without_moved(summaries: dict[Path, Summary]) -> dict[Path, Summary]:
+    """A slide that was renamed or moved, and then run again, is listed under its new path alone."""
+    twins = defaultdict[str, list[Path]](list)
+    for folder, summary in summaries.items():
+        if summary.file:
+            twins[summary.file.fingerprint].append(folder)
+    moved = set[Path]()
+    for folders in twins.values():
+        if len(folders) > 1:
+            left = {folder for folder in folders if has_left(summaries[folder])}
+            moved |= left if len(left) < len(folders) else set()
+    return {folder: summary for folder, summary in summaries.items() if folder not in moved}
+
+
+def _write_all(root: Path, summaries: dict[Path, Summary]) -> None:
+    record = root / RESULTS_MARK / CHECKSUMS
+    known = read_checksums(record)
+    for name, write in (
+        (SLIDES_CSV, partial(write_slides_csv, summaries)),
+        (INDEX_PAGE, partial(write_index, summaries)),
+        (QUPATH_SCRIPT, write_qupath_script),
+    ):
+        try:
+            keep_edited([root / name], known, root)
+            with atomic(root / name) as new:
+                write(new)
+                # Noted before the rename and beside the last one, so that a kill makes neither look edited.
+                known[name] = [*known.get(name, ())[-1:], checksum(new)]
+                write_text(record, json.dumps(known))
+        except OSError as error:  # a spreadsheet may hold it open, and that must not end the run
+            _warn(root / name, error)
+            with suppress(OSError):
+                if not is_edited(root / name, known):
+                    remove(root / name)  # it may show a label that no longer holds
+
+
+def _warn(path: Path, error: OSError) -> None:
+    _log.warning("%s: cannot be written (%s). Run again to bring it up to date.", path, explain(error))

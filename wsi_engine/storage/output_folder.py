@@ -1,25 +1,27 @@
-"""Where a slide's results live, and how they are replaced without ever being half old and half new."""
+"""The output folder, and each slide's own folder in it: its name, its lock and its results."""
 
 import hashlib
+import logging
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from wsi_engine.common.files import UNREADABLE, remove, size_bytes, write_text
-from wsi_engine.common.names import OWNER_FILE, RESULTS_MARK, RUN_FILES, SUMMARY_FILE
+from wsi_engine.common.files import remove, size_bytes
+from wsi_engine.common.names import CHANGED, CHECKSUMS, OWNER_FILE, PREVIOUS, RESULTS_MARK, RUN_FILES, SUMMARY_FILE
 from wsi_engine.errors import Stopped, UsageError, explain
 from wsi_engine.slide.sources import Source
+from wsi_engine.storage import results
+from wsi_engine.storage.edits import keep_edited
 from wsi_engine.summary import Summary
 
+_log = logging.getLogger(__name__)
 SKIPPED = Path(RESULTS_MARK, "skipped")
 """The summaries of files that are no slides, which would only clutter the output folder."""
-_PREVIOUS = "previous"
-_CHANGED = "changed"
 _MAX_NAME_BYTES = 200
 
 
@@ -53,12 +55,12 @@ class SlideFolder:
             .decode(errors="ignore")
         )
         self._candidates = [root / (name or "_"), root / f"{name}-{self.id[:8]}", root / f"{name}-{self.id}"]
-        self._free = self._candidates[shared_name or name.lower() in RUN_FILES :]
+        self._free = self._candidates[shared_name or name.lower() in (*RUN_FILES, CHANGED) :]
         self._skipped = root / SKIPPED / self.id
         self._lock_file = root / RESULTS_MARK / "locks" / self.id
         self.work = root / RESULTS_MARK / "work" / self.id
         """For unfinished work; it is removed when the slide is done."""
-        self._staged = self.work / "staged"
+        self._staged, self._displaced = self.work / "staged", self.work / "displaced"
 
     def find(self) -> Path | None:
         for folder in self._candidates:
@@ -76,9 +78,18 @@ class SlideFolder:
         (fresh / OWNER_FILE).write_bytes(self._owner)
         *preferred, last = self._free
         for folder in preferred:
-            with suppress(OSError):
-                return fresh.rename(folder)  # atomic, and fails if the name is taken
+            if not os.path.lexists(folder):  # a rename would take the place of an empty folder
+                with suppress(OSError):
+                    return fresh.rename(folder)  # atomic, and fails if another run has just taken the name
         return fresh.rename(last)
+
+    def take_over_if_moved(self, is_same_content: Callable[[Summary], bool]) -> None:
+        """A slide that was moved keeps its folder, which still names the place that it has left."""
+        folder = self._free[0]
+        if not self.find() and (summary := results.read_summary(folder)) and has_left(summary):
+            with suppress(OSError):
+                if (folder / OWNER_FILE).exists() and is_same_content(summary):
+                    (folder / OWNER_FILE).write_bytes(self._owner)
 
     @contextmanager
     def locked(self, stop: threading.Event) -> Iterator[None]:
@@ -91,24 +102,55 @@ class SlideFolder:
             with suppress(Timeout):
                 lock.acquire(timeout=0.25)
         try:
-            if (self._staged / SUMMARY_FILE).exists():
-                self._swap_in()  # a run ended between staging its results and moving them in
+            if (self._staged / SUMMARY_FILE).exists() or (self._displaced / SUMMARY_FILE).exists():
+                self._swap_in()  # a run ended in the middle of that
+            known = {place.name for place in self.result_folders()[1:]}
             yield
+            for place in self.result_folders()[1:]:
+                if not known & {place.name, place.name.removesuffix(results.OF_REPLACED_FILE)}:
+                    _log.warning("The earlier result is kept in %s", place)
         finally:
             lock.release()
 
-    def finished(self, key: str) -> Summary | None:
-        """The stored result, if it is for this key and every file of it is still whole."""
-        if not (folder := self.find()):
-            return None
-        if earlier := _whole_result(folder / _PREVIOUS, key):  # what made the slide fail has been undone
-            _move((*earlier.files, SUMMARY_FILE), folder / _PREVIOUS, self.staging())
-            self._swap_in()
-        summary = _whole_result(folder, key)
-        return _write_summary(summary, folder, folder) if summary and summary.output != str(folder) else summary
+    def summary(self) -> Summary | None:
+        """Of the present result, whatever its status."""
+        folder = self.find()
+        return results.read_summary(folder) if folder else None
 
-    def has_results(self) -> bool:
-        return (folder := self.find()) is not None and bool(_listed_files(folder))
+    def result_folders(self) -> list[Path]:
+        """That of the present result, and those of the previous ones."""
+        folder = self.find()
+        return [folder, *results.previous_results(folder)] if folder else []
+
+    def finished(self, is_wanted: Callable[[Summary], bool]) -> Summary | None:
+        """The present result, if it is wanted and whole."""
+        folder = self.find()
+        summary = folder and results.whole_result(folder, is_wanted)
+        return results.note_new_place(summary, folder) if folder and summary else None
+
+    def restore(self, is_wanted: Callable[[Summary], bool]) -> Summary | None:
+        """Bring back a previous result that is wanted and whole. Hold the lock."""
+        for place in self.result_folders()[1:]:
+            if summary := results.whole_result(place, is_wanted):
+                added = {path.name for path in place.iterdir()} - {*summary.files, SUMMARY_FILE, CHECKSUMS}
+                keep_edited((place / name for name in added), {}, place.parents[1])
+                self.staging().rmdir()
+                place.rename(self._staged)
+                self._swap_in()
+                return self.finished(is_wanted)
+        return None
+
+    def withdraw(self) -> None:
+        """Take the present result out of sight, even on a full disk. Hold the lock."""
+        folder = self.claim()
+        try:
+            for needed in (self._displaced, folder / PREVIOUS):
+                needed.mkdir(parents=True, exist_ok=True)
+        except OSError:
+            results.remove_unedited(folder)
+        else:
+            remove(self._staged)
+            self._swap_in()
 
     def staging(self) -> Path:
         """An empty folder for new outputs."""
@@ -119,13 +161,16 @@ class SlideFolder:
     def commit(self, summary: Summary) -> Summary:
         """Put the staged outputs and this summary in the place of the earlier ones."""
         files = {path.name: size_bytes(path) for path in sorted(self._staged.iterdir())}
-        summary = _write_summary(summary.model_copy(update={"files": files}), self._staged, self.claim())
+        summary = summary.model_copy(update={"files": files, "output": str(self.claim())})
+        results.write_summary(summary, self._staged)
         self._swap_in()
         return summary
 
     def record_skipped(self, summary: Summary) -> Summary:
         self._skipped.mkdir(parents=True, exist_ok=True)
-        return _write_summary(summary, self._skipped, self._skipped)
+        summary = summary.model_copy(update={"output": str(self._skipped)})
+        results.write_summary(summary, self._skipped)
+        return summary
 
     def retire(self) -> None:
         """Remove what was written for this file. Whatever else is in its folder stays, and then the folder too."""
@@ -134,66 +179,18 @@ class SlideFolder:
             with self.locked(threading.Event()):
                 remove(self.work)
                 if folder := self.find():
-                    _remove_results(folder)
+                    results.discard_result(folder, folder)
                     if [path.name for path in folder.iterdir()] == [OWNER_FILE]:
                         remove(folder)
 
     def _swap_in(self) -> None:
-        """Only renames, with the summary out first and in last; it can be taken up again at any point."""
-        folder, replaced = self.claim(), self.work / "replaced"
-        _move([SUMMARY_FILE], folder, replaced)
-        old, new = _listed_files(replaced), _listed_files(self._staged)
-        for name in old | new:
-            if (folder / name).exists() and (name not in new or (self._staged / name).exists()):
-                if name in old and size_bytes(folder / name) != old[name]:  # it may hold someone's edits
-                    (folder / _CHANGED).mkdir(exist_ok=True)
-                    (folder / name).rename(folder / _CHANGED / f"{(folder / name).stat().st_mtime_ns}-{name}")
-                _move([name], folder, replaced)
-        _move(new, self._staged, folder)
-        if new or old:
-            _remove_results(folder / _PREVIOUS)
-        # A failure replaces the summary, lest a changed slide keep its old label; the outputs are put aside, not lost.
-        if old and not new:
-            _move((*old, SUMMARY_FILE), replaced, folder / _PREVIOUS)
-        _move([SUMMARY_FILE], self._staged, folder)
-        for spent in (replaced, self._staged, self._skipped):
-            remove(spent)
+        results.replace_result(self.claim(), self._staged, self._displaced)
+        remove(self._skipped)
 
 
-def _listed_files(folder: Path) -> dict[str, int]:
-    """The outputs that the summary in this folder names, with their sizes."""
-    with suppress(*UNREADABLE):
-        return {
-            name: size for name, size in Summary.read(folder).files.items() if Path(name).name == name != ".." and name
-        }
-    return {}
-
-
-def _whole_result(folder: Path, key: str) -> Summary | None:
-    with suppress(*UNREADABLE):
-        summary = Summary.read(folder)
-        if (
-            summary.key == key
-            and summary.is_whole
-            and all(size_bytes(folder / name) == size for name, size in summary.files.items())
-        ):
-            return summary
-    return None
-
-
-def _move(names: Iterable[str], source: Path, target: Path) -> None:
-    for name in names:
-        if (source / name).exists():
-            target.mkdir(exist_ok=True)
-            remove(target / name)
-            (source / name).rename(target / name)
-
-
-def _remove_results(folder: Path) -> None:
-    for name in (*_listed_files(folder), SUMMARY_FILE):
-        remove(folder / name)
-    with suppress(OSError):
-        folder.rmdir()
+def has_left(summary: Summary) -> bool:
+    """Whether nothing lies any more where this result's slide did."""
+    return summary.file is not None and Path(summary.slide).is_absolute() and not os.path.lexists(summary.slide)
 
 
 def retire_parts(root: Path, source: Source) -> None:
@@ -201,9 +198,3 @@ def retire_parts(root: Path, source: Source) -> None:
     for part in source.files()[1:]:
         for name in {part.stem, part.parent.name}:
             SlideFolder(root, Source(part, name)).retire()
-
-
-def _write_summary(summary: Summary, into: Path, output: Path) -> Summary:
-    summary = summary.model_copy(update={"output": str(output)})
-    write_text(into / SUMMARY_FILE, summary.to_json(indent=2) + "\n")
-    return summary

@@ -4,7 +4,6 @@ The folder is listed again and again, because a network share sends no notice of
 is timed on our own clock: a copy may keep an old time of modification, and a file server's clock may be wrong.
 """
 
-import hashlib
 import logging
 import os
 import time
@@ -13,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wsi_engine.errors import UsageError
+from wsi_engine.slide.fingerprint import file_status
 from wsi_engine.slide.sources import Source, find_sources
 
 _log = logging.getLogger(__name__)
@@ -65,16 +65,7 @@ class Arrivals:
         )
 
     def _arrival(self, source: Source) -> Arrival:
-        earlier, pulse = (self._known or {}).get(source.path), _pulse(source)
+        earlier, pulse = (self._known or {}).get(source.path), file_status(source.files())
         if earlier and earlier.pulse == pulse:
             return earlier
         return Arrival(source, source.stamp(), pulse, time.monotonic(), is_backlog=self._known is None)
-
-
-def _pulse(source: Source) -> str:
-    facts = []
-    for file in source.files():
-        with suppress(OSError):
-            stat = file.stat()
-            facts.append((file.name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()

@@ -120,7 +120,7 @@ class Watcher:
         if (known := self._scans.get(arrival.source.path)) and known.arrival is arrival:
             return known
         slide = Slide(self._engine, arrival.source, stamp=arrival.stamp)
-        key, entry = "+".join(job.key for job in slide.jobs), self._ledger.read(slide.jobs[0].folder.id)
+        key, entry = "+".join(job.request_key for job in slide.jobs), self._ledger.read(slide.jobs[0].folder.id)
         # A new pulse alone, as from chmod, is worth another try, but not a second run beside the first.
         if entry is None or entry.key != key or (entry.pulse != arrival.pulse and not entry.run_id):
             entry = Entry(key=key, pulse=arrival.pulse, version=entry.version + 1 if entry else 0)

@@ -182,3 +182,10 @@ def test_the_command(model, tmp_path):
     wrong = command()
     assert (wrong.returncode, wrong.stderr.count("\n")) == (2, 1)
     assert "'tumour'" in wrong.stderr
+
+
+def test_without_any_answer_there_are_no_figures(folder, tmp_path):
+    evaluation = evaluate(write_colour_model(folder / "model"), "path,label\nglass.png,normal\n<b>broken.png,benign")
+    assert evaluation.results == [] and evaluation.headline() == {}
+    page = write_report(tmp_path, evaluation).read_text()
+    assert "0.00" not in page and "2 of 2 images got no answer" in page

@@ -80,8 +80,9 @@ def read_fields(
 
 def _fields_of(example: Example, card: Card, finest: float) -> Iterator[Field]:
     with closing(open_slide(example.path)) as reader:
-        check_scale(reader.info, find_scale(reader.info, example.mpp), card.mpp)
-        survey = survey_slide(reader, example.mpp)
+        scale = find_scale(reader.info, example.mpp)
+        check_scale(reader.info, scale, card.mpp)
+        survey = survey_slide(reader, scale)
         lattice, losses = make_lattice(reader, survey, card)
         facts, model = survey.with_losses(losses).facts, lattice.frame
         # Keep the detail that zooming in will need, but no more than the file has.

@@ -75,7 +75,7 @@ def _judge_images(
 ) -> TaskResult | None:
     truth = question.truths([image.truth for image in images])
     known = truth >= 0
-    if not known.any():
+    if not any(image.status == "ok" for image in compress(images, known)):
         return None
     images, truth, groups = list(compress(images, known)), truth[known], groups[known]
     by_vote = {}

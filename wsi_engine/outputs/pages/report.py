@@ -44,7 +44,7 @@ def write_report(analysis: Analysis, path: Path) -> None:
         "layers": layers,
         "colours": class_colours(card),
         "shown": words.shown_channels(summary),
-        "slide_name": words.slide_name(summary),
+        "slide_name": words.file_name(summary),
         "outcome": words.outcome(summary),
         "headline": words.headline(summary),
         "copy_again": COPY_AGAIN,
