@@ -30,14 +30,14 @@ def test_a_bad_slide_fails_alone_and_other_files_are_listed_as_skipped(tmp_path,
     for name in ("slide.txt", "._slide.svs", "other.vsi"):
         shutil.copy(slide if name != "slide.txt" else __file__, tmp_path / name)
     (tmp_path / "other.vsi").write_bytes(b"II*\0" + bytes(99))
-    expected = {"slide.svs": "ok", "bad.svs": "failed"} | dict.fromkeys(
-        ("slide.txt", "._slide.svs", "other.vsi"), "skipped"
-    )
+    expected = {"slide.svs": "ok", "bad.svs": "failed", "other.vsi": "failed"}
+    expected |= {"slide.txt": "skipped", "._slide.svs": "skipped"}
     for _ in range(2):  # the second time, the results lie in the folder that is searched
         run_all(tmp_path, colour_model, tmp_path / "out")
         assert {Path(row["slide"]).name: row["status"] for row in table(tmp_path / "out")} == expected
     assert sorted(path.name for path in (tmp_path / "out").iterdir() if (path / "summary.json").exists()) == [
         "bad",
+        "other",
         "slide",
     ]
 
