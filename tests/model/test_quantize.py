@@ -133,12 +133,12 @@ def test_sampled_tiles_are_a_runs_pixels_from_each_slide_alike(tmp_path):
     (folder / "notes.txt").write_text("no slide")
     with Engine(Options(model=model.folder, overlap=0, stain="reinhard")) as engine:
         places = draw_places(engine, find_sources([folder]), 100)
-        mine = [place for place in places if place.job.path == small]
+        mine = [place for place in places if place.slide.path == small]
         found = OnnxBackend(model).predict(list(read_places(mine)))
-    assert (len(mine), len({(place.job.path, place.tile) for place in places})) == (50, 100)
+    assert (len(mine), len({(place.slide.path, *place.part.boxes[0]) for place in places})) == (50, 100)
     rows = results.tiles(results.run(small, model.folder, tmp_path / "results", stain="reinhard"))
     expected = {(row[0], row[1]): row[4:] for row in rows}
-    np.testing.assert_allclose(found, [expected[place.tile[:2]] for place in mine], atol=1e-4)
+    np.testing.assert_allclose(found, [expected[tuple(place.part.boxes[0, :2])] for place in mine], atol=1e-4)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64" or not shutil.which("valgrind"), reason="needs x86 and valgrind")
