@@ -19,8 +19,8 @@ def test_a_result_holds_the_lesion_in_every_form(result):
     assert result.probabilities["invasive"] > 0.95 and result.score > 0.75
     assert (result.needs_review, result.review_reasons) == (False, ())
     (region,) = result.regions
-    assert region.outline.bounds == pytest.approx((512, 384, 896, 768), abs=2)
-    assert region.diameter_mm == pytest.approx(0.384 * 2**0.5, abs=0.02)
+    assert region.outline.bounds == pytest.approx((512, 384, 896, 768), abs=3)
+    assert region.diameter_mm == pytest.approx(0.384 * 2**0.5, abs=0.04)
     assert region.outline.area / 1e6 == pytest.approx(region.area_mm2, rel=0.01)
 
     assert result.heatmap.shape == (10, 12, 4) and np.isnan(result.heatmap[-1, -1]).all()

@@ -80,8 +80,8 @@ def test_geojson_is_as_qupath_imports_it(summary, name, kind):
 def test_regions_keep_their_holes_and_corners(summary):
     large, small = (shapely.geometry.shape(feature["geometry"]) for feature in features(summary, "regions.geojson"))
     expected = shapely.box(*PATCHES[1][1]) - shapely.box(*PATCHES[2][1]) | shapely.box(*PATCHES[3][1])
-    assert (large ^ expected).area < 0.02 * expected.area
-    assert small.bounds == pytest.approx(PATCHES[4][1], abs=2)
+    assert (large ^ expected).area < 0.06 * expected.area
+    assert small.bounds == pytest.approx(PATCHES[4][1], abs=5)
     assert [region.counts for region in summary.regions] == [True, False]
 
 

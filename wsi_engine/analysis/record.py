@@ -8,15 +8,19 @@ from shapely.geometry.base import BaseGeometry
 from wsi_engine.analysis.heatmap import Heatmap
 from wsi_engine.analysis.survey import Survey
 from wsi_engine.common.arrays import Floats, Indices, Mask, Pixels
+from wsi_engine.geometry.grid import Box
 from wsi_engine.model import Card
 from wsi_engine.summary import Summary
 
 
 @dataclass(frozen=True)
 class CloseUp:
-    tile: int
-    """Its position in `Analysis.tiles`."""
+    box_px: Box
+    """In slide pixels."""
     pixels: Pixels
+    label: str
+    probability: float
+    """Of its likeliest class, the label."""
     suspicion: float
     """Its probability of any carcinoma or, for a model that knows none, of any lesion."""
     region: int | None

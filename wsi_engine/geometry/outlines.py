@@ -16,7 +16,9 @@ from wsi_engine.geometry.grid import Frame, Grid
 _DETAIL_UM = 10
 _MAX_RASTER_PX = 1_000_000
 """A region that would need more is traced in less detail, but never in less than its cells have."""
-_MARGIN_PX = 5
+_BLUR_UM = 20
+"""Enough to round off a map's steps, and to close a hole of one cell."""
+_MARGIN_PX = 12
 _BISECTIONS = 7
 _PRECISION_PX = 0.25
 
@@ -37,7 +39,7 @@ def outline(grid: Grid, cells: Indices, tissue: Mask, area_mm2: float) -> BaseGe
     origin = (first[::-1] * zoom - _MARGIN_PX + 0.5) * step
     on_tissue = raster * _sample(tissue, frame, origin, step, raster.shape)
     # A sliver of tissue can fall between the samples. The faint copy of the cells then gives it a place.
-    field = cv2.GaussianBlur(on_tissue + raster / 100, (0, 0), min(zoom / 2.5, 1.2))
+    field = cv2.GaussianBlur(on_tissue + raster / 100, (0, 0), zoom * min(_BLUR_UM / max(grid.cell_um), 0.8))
 
     traced = _trace(field, area_mm2 / grid.cell_area_mm2 * zoom**2)
     placed = shapely.transform(

@@ -19,8 +19,10 @@ from wsi_engine.summary import RegionSummary
 
 VEIL_OPACITY = 0.75
 _HATCH_PX = 8
+_SUBPIXEL_BITS = 3
 _CLEAR = (0, 0, 0, 0)
-_HEALTHY_ALPHA = 69
+_STAIN_LIGHTNESS = 150
+_HEALTHY_ALPHA = 45
 """A single healthy class is tinted faintly, so that lesions stand out."""
 
 Tints = tuple[NDArray[Any], NDArray[np.uint8]]
@@ -117,6 +119,9 @@ def paint_heatmap(analysis: Analysis, picture: Pixels) -> Pixels:
         _cells_on(analysis, np.rint(table).astype(np.uint8)[indices], picture)
         for table in ((1 - opacity) * np.full(3, 255), palette[:, :3] * opacity)
     )
+    if analysis.card.classes:  # the colour is as dark as the tissue under it, so that nuclei and ducts stay in sight
+        lightness = cv2.cvtColor(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+        cv2.multiply(added, lightness, added, scale=1 / _STAIN_LIGHTNESS)
     cv2.add(cv2.multiply(picture, kept, kept, scale=1 / 255), added, added)
     painted = cast(Pixels, cv2.copyTo(added, mask_on(analysis.analysed, picture), picture.copy()))
     for kind in left_out(analysis):
@@ -140,10 +145,12 @@ def paint_outlines(analysis: Analysis, picture: Pixels) -> None:
     """Outline each region in place: boldly if it counts towards the label, and the most severe on top."""
     colours, line_px = class_colours(analysis.card), 1 + max(picture.shape) // 1500
     for region, outline in outlined(analysis)[::-1]:
-        lines = [np.rint(ring).astype(np.int32) for ring in rings(analysis, outline, picture)]
+        lines = [
+            np.rint((ring - 0.5) * 2**_SUBPIXEL_BITS).astype(np.int32) for ring in rings(analysis, outline, picture)
+        ]
         if region.counts:
-            cv2.polylines(picture, lines, True, OUTLINE, 2 * line_px + 2)
-        cv2.polylines(picture, lines, True, colours[region.label], line_px + 1 if region.counts else line_px)
+            cv2.polylines(picture, lines, True, OUTLINE, line_px + 1, cv2.LINE_AA, _SUBPIXEL_BITS)
+        cv2.polylines(picture, lines, True, colours[region.label], 1, cv2.LINE_AA, _SUBPIXEL_BITS)
 
 
 def fit(picture: Pixels, side_px: int) -> Pixels:

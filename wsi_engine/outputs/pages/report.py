@@ -1,12 +1,10 @@
 """`report.html`: one slide's result in one file that can be mailed, so it names no folder of this machine."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 from wsi_engine.analysis.fusion import tile_counts
-from wsi_engine.analysis.record import Analysis, CloseUp
-from wsi_engine.common.arrays import top_class
+from wsi_engine.analysis.record import Analysis
 from wsi_engine.common.files import write_text
 from wsi_engine.common.names import STORE_NAME
 from wsi_engine.outputs import words
@@ -18,16 +16,6 @@ from wsi_engine.slide.base import COPY_AGAIN
 from wsi_engine.summary import RegionSummary, Summary
 
 _MAX_LISTED = 200
-
-
-@dataclass(frozen=True)
-class _Tile:
-    picture: str
-    box_px: list[int]
-    label: str
-    probability: float
-    suspicion: float
-    region: int | None
 
 
 def write_report(analysis: Analysis, path: Path) -> None:
@@ -53,7 +41,8 @@ def write_report(analysis: Analysis, path: Path) -> None:
         "notes": words.notes(summary),
         "doubted": _doubted(summary),
         "slide_tissue_mm2": analysis.survey.area_mm2(analysis.survey.tissue),
-        "tiles": [_tile(analysis, close_up) for close_up in analysis.close_ups],
+        "tiles": analysis.close_ups,
+        "tile_pictures": [data_uri("jpeg", to_jpeg(close_up.pixels)) for close_up in analysis.close_ups],
         "from_store": PurePath(summary.slide).name == STORE_NAME,
         "roi_name": summary.settings.roi and PurePath(summary.settings.roi).name,
         "scale_bar": scale_bar(facts["umPerPx"] * max(facts["width"], facts["height"]) / 6),
@@ -82,17 +71,3 @@ def _by_test(accuracy: Mapping[str, float]) -> dict[str, dict[str, float]]:
         test, _, measure = name.rpartition(": ")
         tests.setdefault(test, {})[measure] = value
     return tests
-
-
-def _tile(analysis: Analysis, close_up: CloseUp) -> _Tile:
-    heatmap = analysis.tiles
-    probabilities = heatmap.values[close_up.tile]
-    top = int(top_class(probabilities))
-    return _Tile(
-        picture=data_uri("jpeg", to_jpeg(close_up.pixels)),
-        box_px=heatmap.grid.slide_boxes(heatmap.tiles[[close_up.tile]])[0].tolist(),
-        label=analysis.card.classes[top],
-        probability=float(probabilities[top]),
-        suspicion=close_up.suspicion,
-        region=close_up.region,
-    )
