@@ -21,7 +21,7 @@ VEIL_OPACITY = 0.75
 _HATCH_PX = 8
 _SUBPIXEL_BITS = 3
 _CLEAR = (0, 0, 0, 0)
-_STAIN_LIGHTNESS = 150
+_STAIN_LIGHTNESS = 170
 _HEALTHY_ALPHA = 45
 """A single healthy class is tinted faintly, so that lesions stand out."""
 
