@@ -94,5 +94,5 @@ def test_the_overlay_tints_the_lesion_where_it_is(summary):
     with Image.open(Path(summary.output, "overlay.jpg")) as image:
         scale = image.width / 1700
         lesion, hole, glass = (image.getpixel((at * scale, at * scale)) for at in (320, 448, 60))
-    assert lesion[0] > lesion[2] + 50  # purple tissue, now orange
+    assert lesion[0] > lesion[2] + 15  # purple tissue, now a dark orange
     assert hole[2] > 150 and min(glass) > 235

@@ -1,6 +1,7 @@
 """What each kind of model gives, in every output."""
 
 import json
+import shutil
 
 import h5py
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import yaozarrs
 from playwright.sync_api import expect
 
+import wsi_engine
 from tests.support.browser import browser, visit  # noqa: F401
 from tests.support.by_hand import FEATURES, MAP, ORIGIN, VALUES, analyse, write
 from tests.support.results import features, table
@@ -15,6 +17,7 @@ from wsi_engine import UsageError
 from wsi_engine.analysis.heatmap import MAX_POOLED_TILES, Heatmap
 from wsi_engine.cli.describe import describe
 from wsi_engine.geometry.grid import Box, Frame, Grid
+from wsi_engine.model import CARD_FILE, Card
 from wsi_engine.outputs import features as features_file
 from wsi_engine.outputs.pages.index import write_index
 from wsi_engine.outputs.slides_csv import write_slides_csv
@@ -139,3 +142,17 @@ def test_listings_hold_every_kind(visit, tmp_path):
     expect(page.locator("td.result b")).to_have_text(["values only: no label", "features only: no label"])
     expect(page.locator("td.note").first).to_contain_text("cell count: mean 35")
     expect(visit(embedded.output / "report.html").locator(".verdict")).to_contain_text("6 features for each of 12")
+
+
+@pytest.mark.parametrize("kind", [{"values": ("a", "b", "c", "d")}, {"features": 4}], ids=str)
+def test_a_whole_run_without_classes(slide, colour_model, tmp_path, kind):
+    model = shutil.copytree(colour_model, tmp_path / "model")
+    card = Card(name="numbers", tile_width_px=128, tile_height_px=128, mpp=1, output=next(iter(kind)), **kind)
+    (model / CARD_FILE).write_text(card.model_dump_json())
+    result = wsi_engine.run(slide, model=model, output=tmp_path / "out")
+    assert (result.status, result.label, result.score) == ("ok", None, None)
+    if card.features:
+        hot = result.coords[result.features[:, 3] > 0.5]
+    else:
+        hot = np.column_stack([result.tiles["minx"], result.tiles["miny"]])[result.tiles["value_d"] > 0.5]
+    assert hot.tolist() == [[x, y] for y in (384, 512, 640) for x in (512, 640, 768)]

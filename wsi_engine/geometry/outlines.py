@@ -75,7 +75,7 @@ def _sample(
 
 
 def _trace(field: NDArray[Any], area_px: float) -> shapely.MultiPolygon:
-    """The contour that encloses this area to within a hundredth, or as nearly as a few bisections find."""
+    """The contour that encloses this area to within half a percent, or as nearly as a few bisections find."""
     contours = contourpy.contour_generator(z=field, fill_type=contourpy.FillType.ChunkCombinedOffsetOffset)
     low, high = 0.0, float(field.max())
     for _ in range(_BISECTIONS):
@@ -83,7 +83,7 @@ def _trace(field: NDArray[Any], area_px: float) -> shapely.MultiPolygon:
         (points,), (ring_starts,), (polygon_starts,) = cast(Any, contours.filled(level, 2))
         polygons = shapely.from_ragged_array(shapely.GeometryType.POLYGON, points, (ring_starts, polygon_starts))
         excess = shapely.area(polygons).sum() / area_px - 1
-        if abs(excess) < 0.01:
+        if abs(excess) < 0.005:
             break
         low, high = (level, high) if excess > 0 else (low, level)
     # Keeping the topology would take quadratic time in a polygon's holes. `outline` mends what this breaks.
