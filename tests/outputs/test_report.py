@@ -64,7 +64,8 @@ def viewer_at(page, opacity):
 def assert_lined_up(page, colour, tolerance_px):
     page.uncheck("#lines")
     page.evaluate("document.querySelector('#selection').remove()")
-    tissue, heat = extent(near(viewer_at(page, 0), (112, 55, 135), 30)), extent(near(viewer_at(page, 1), colour, 6))
+    bare = viewer_at(page, 0)[:-6, :-6]  # the overview's last row and column can be dark
+    tissue, heat = extent(near(bare, (112, 55, 135), 30)), extent(near(viewer_at(page, 1), colour, 6))
     assert (tissue[2:] - tissue[:2]).min() > 50
     assert np.abs(tissue - heat).max() <= tolerance_px
 
