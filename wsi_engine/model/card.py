@@ -83,6 +83,8 @@ class Card(Strict):
     """The names of a `values` model's numbers, in the order of the graph's output."""
     features: int | None = Field(default=None, ge=1, le=MAX_FEATURES)
     """The length of an embedding."""
+    needs_he: bool = False
+    """Whether it knows only H&E, so that a slide of another stain is refused."""
     stain: StainSpec = StainSpec()
     region_limits: RegionLimits = RegionLimits()
     network: NetworkSpec | None = None
