@@ -12,7 +12,17 @@ import tifffile
 
 from tests.support.colour_model import write_colour_model
 from tests.support.results import run, tiles
-from tests.support.synthetic import corrupt_tile, drop_tiles, lesion_slide, overwrite, picture, write_svs, write_tiff
+from tests.support.synthetic import (
+    GLASS,
+    corrupt_tile,
+    drop_tiles,
+    lesion_slide,
+    overwrite,
+    picture,
+    write_svs,
+    write_tiff,
+)
+from wsi_engine.geometry.resample import resize
 from wsi_engine.slide.base import TileError
 from wsi_engine.slide.mosaic import Mosaic
 from wsi_engine.slide.opening import open_slide
@@ -49,6 +59,19 @@ def wide(tmp_path):
 def test_a_tile_missing_from_the_overview_is_made_from_the_level_below(wide, tmp_path, colour_model):
     drop_tiles(wide, 1, lambda *corner: corner == (0, 0))
     assert run(wide, colour_model, tmp_path / "out").label == "invasive"
+
+
+@pytest.mark.parametrize("fill", [GLASS, 0, 255])
+def test_a_fragment_that_the_smaller_levels_lack_is_found(tmp_path, colour_model, fill):
+    pixels = picture(8200, 1024, ("normal", (0, 0, 1024, 1024)), ("invasive", (5000, 300, 5400, 700)))
+    pixels[:, :1024:5] -= 40  # so that the busiest tiles, at which levels are compared, lie elsewhere
+    small = resize(pixels, 2050, 256)
+    small[:, 1100:] = fill
+    path = write_tiff(tmp_path / "a.tif", pixels, compression="jpeg")
+    tifffile.imwrite(path, small, append="force", tile=(128, 128), compression="zlib", subfiletype=1, metadata=None)
+    summary = run(path, colour_model, tmp_path / "out")
+    assert summary.status == "incomplete" and "smaller levels lack tissue" in summary.error
+    assert summary.regions[0].label == "invasive"
 
 
 def test_an_empty_tile_is_glass_unless_the_overview_shows_tissue_there(wide, tmp_path, colour_model):

@@ -240,12 +240,12 @@ def test_a_level_that_is_misplaced_is_not_used_though_the_tissue_is_even(tmp_pat
 
     for module in ("tests.slide.writers", "tests.support.synthetic"):
         monkeypatch.setattr(f"{module}.resize", stretched)
-    path = tmp_path / f"a.{kind}"
+    path, even = tmp_path / f"a.{kind}", cv2.resize(SOLID[:280, :360], (720, 560))
     {
-        "tif": lambda: write_tiff(path, SOLID, downsamples=(1, 2)),
-        "dicom": lambda: series(path, planes=[SOLID]),
-        "zarr": lambda: write_zarr(path, [SOLID]),
-        "czi": lambda: write_czi(path, [[SOLID]]),
+        "tif": lambda: write_tiff(path, even, downsamples=(1, 2)),
+        "dicom": lambda: series(path, planes=[even]),
+        "zarr": lambda: write_zarr(path, [even]),
+        "czi": lambda: write_czi(path, [[even]]),
     }[kind]()
     with opened(path) as reader:
         assert {level.stored for level in reader.info.levels} == {0}

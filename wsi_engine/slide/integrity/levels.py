@@ -15,7 +15,7 @@ from wsi_engine.slide.mosaic import Mosaic, tiles_of
 _MAX_DIFFERENCE = 20
 """In 8-bit levels, between coarse pictures of the same place."""
 _MIN_CORRELATION = 0.55
-_MIN_SPREAD = 2.5
+_MIN_SPREAD = 2
 """A picture whose standard deviation is less has no pattern to compare."""
 _MIN_PATTERN_PX, _MAX_PATTERN_PX = 14, 128
 _PICTURE_PX = 16
