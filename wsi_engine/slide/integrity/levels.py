@@ -14,7 +14,7 @@ from wsi_engine.slide.mosaic import Mosaic, tiles_of
 
 _MAX_DIFFERENCE = 20
 """In 8-bit levels, between coarse pictures of the same place."""
-_MIN_CORRELATION = 0.55
+_MIN_CORRELATION = 0.65
 _MIN_SPREAD = 2
 """A picture whose standard deviation is less has no pattern to compare."""
 _MIN_PATTERN_PX, _MAX_PATTERN_PX = 14, 128
@@ -55,7 +55,7 @@ def _differ(mosaic: Mosaic, finer: Level, coarser: Level, area: Box) -> bool:
     if np.abs(coarse[0] - coarse[1]).mean() > _MAX_DIFFERENCE:
         return True
     # Even tissue looks alike wherever it lies, but its pattern does not.
-    pattern = true[2:-2, 2:-2, 1]  # stitched levels may be off by a little more
+    pattern = true[1:-1, 1:-1, 1]  # stitched levels may be off by a little more
     if side < _MIN_PATTERN_PX or pattern.std() < _MIN_SPREAD:
         return False
     return bool(cv2.matchTemplate(found[..., 1], pattern, cv2.TM_CCOEFF_NORMED).max() < _MIN_CORRELATION)
