@@ -124,7 +124,8 @@ def test_asaps_xml(tmp_path):
     (path := tmp_path / "a.xml").write_text(f"<ASAP_Annotations>{body}</ASAP_Annotations>", encoding="utf-8-sig")
     found = read_annotations(path)
     assert [(each.outline.area, each.label) for each in found] == [(105, "tumour"), (105, None)]
-    assert found[0].in_slide_pixels(Box(30, 40, 900, 900)).bounds == (70, 60, 80.5, 70)
+    assert found[0].on_canvas
+    assert annotations.in_slide_pixels(found[0].outline, Box(30, 40, 900, 900)).bounds == (70, 60, 80.5, 70)
 
 
 def test_imagescopes_xml(tmp_path):

@@ -42,7 +42,7 @@ class Options:
         default=None, metadata=_about(f"Overlap of tiles, 0 to {MAX_OVERLAP}. Default: the model's.", "F")
     )
     roi: str | Path | None = field(
-        default=None, metadata=_about("Analyse only inside these QuPath annotations.", "GEOJSON")
+        default=None, metadata=_about("Analyse only inside these annotations: GeoJSON, or XML.", "FILE")
     )
     stain: StainMethod | None = field(default=None, metadata=_about("Stain normalisation. Default: the model's."))
     fusion: Fusion = field(default="majority", metadata=_about("How a region's tiles vote."))

@@ -12,7 +12,7 @@ from wsi_engine.options import Fusion, StainMethod
 
 NOTICE = "For research only. Not a diagnosis."
 Status = Literal["ok", "no_tissue", "incomplete", "failed", "skipped"]
-Scope = Literal["slide", "image", "roi"]
+Scope = Literal["slide", "scene", "image", "roi"]
 Text = Annotated[str, PlainValidator(str)]
 """May hold a file name that is not valid Unicode, which pydantic's own `str` refuses."""
 
@@ -114,6 +114,9 @@ class Geometry(_Record):
 class Summary(_Record):
     format_version: Literal[1] = 1
     slide: Text
+    scene: int | None = None
+    """Which of a file's several `scenes` this is, from 1."""
+    scenes: int = 1
     output: Text
     status: Status
     error: Text | None = None

@@ -16,7 +16,7 @@ from wsi_engine.common.names import SLIDES_CSV
 from wsi_engine.common.text import printable
 from wsi_engine.errors import SlideError, TransientError
 from wsi_engine.options import Options
-from wsi_engine.pipeline import Engine, Slide, prepare_outputs, run_batch
+from wsi_engine.pipeline import Engine, Slide, each_scene, prepare_outputs, run_batch
 from wsi_engine.result import Result
 from wsi_engine.slide.sources import find_one, find_sources
 from wsi_engine.storage.listings import Listings
@@ -37,7 +37,7 @@ def _slide_name() -> str:
 def slide(
     path: str | Path, *, keep_tiles: bool = False, stamp: str | None = None, options: Options
 ) -> Result | list[Result] | State[None]:
-    """Analyse one slide: survey, plan, tile into Zarr, infer, fuse, publish. Several models give a result each.
+    """Analyse one slide: survey, plan, tile into Zarr, infer, fuse, publish. Each scene and model gives a result.
 
     Args:
         path: A slide, an image or a tile store, as the worker sees it.
@@ -50,21 +50,27 @@ def slide(
         return Cancelled(name=SUPERSEDED, message=printable(message))
     prepare_outputs(options)
     with showing_life(output, str(flow_run.id)), Engine(options) as engine:
-        tasks = SlideTasks(Slide(engine, source), keep_tiles=keep_tiles)
-        summaries = tasks.complete()
+        done = each_scene(partial(_complete, keep_tiles), Slide(engine, source))
         if stamp is None:  # the watcher keeps the listings of its runs, without reading every summary for each
             listings = Listings(options.outputs)
             listings.note_change()
             listings.refresh()
-        tasks.report(summaries)
+        for tasks, own in done:
+            tasks.report(own)
+    summaries = [summary for _, own in done for summary in own]
     errors = [str(summary.error) for summary in summaries if not summary.is_whole]
     if not errors:
         results = [Result(summary) for summary in summaries]
         return results if len(results) > 1 else results[0]
     message = printable(errors[0])
-    if tasks.is_hopeless:
+    if all(tasks.is_hopeless for tasks, own in done if not all(summary.is_whole for summary in own)):
         return Failed(name=BAD_SLIDE, message=message, data=SlideError(message))
     return Failed(message=message, data=TransientError(message))
+
+
+def _complete(keep_tiles: bool, slide: Slide) -> list[tuple[SlideTasks, list[Summary]]]:
+    tasks = SlideTasks(slide, keep_tiles=keep_tiles)
+    return [(tasks, tasks.complete())]
 
 
 @flow(name=COHORT_FLOW, persist_result=False)

@@ -22,7 +22,7 @@ from tests.flows.servers import TIMEOUT_S, Process, Server, copy_slowly, eventua
 from tests.support import results
 from tests.support.processes import COMMAND
 from tests.support.processes import wsi_engine as command
-from tests.support.synthetic import corrupt_tile, lesion_slide
+from tests.support.synthetic import corrupt_tile, lesion_slide, write_scenes
 from wsi_engine.slide.sources import find_one
 from wsi_engine.storage.output_folder import SlideFolder
 from wsi_flows.liveness import showing_life
@@ -82,6 +82,11 @@ def test_a_flow_gives_the_engines_result_through_six_tasks(server, in_prefect, t
     assert {str(slide), "invasive (whole slide)"} <= set(texts)
     with Image.open(io.BytesIO(base64.b64decode(artifacts["image"].partition(",")[2]))) as picture:
         assert 100 < max(picture.size) <= 768
+
+
+def test_a_flow_gives_a_result_for_each_scene(in_prefect, tmp_path, options):
+    path = write_scenes(tmp_path / "a.ome.tif", "normal", "invasive")
+    assert [each.label for each in in_prefect(scenarios.call, "slide", path, **options)] == ["normal", "invasive"]
 
 
 def test_tiles_are_kept_when_asked_for_and_follow_the_slide(in_prefect, slide, options):

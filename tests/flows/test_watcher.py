@@ -10,9 +10,10 @@ from types import SimpleNamespace
 
 import pytest
 
+import wsi_engine
 from tests.support import results
 from tests.support.colour_model import write_colour_model
-from tests.support.synthetic import lesion_slide, overwrite, picture, write_tiff
+from tests.support.synthetic import lesion_slide, overwrite, picture, write_scenes, write_tiff
 from wsi_engine.errors import TransientError
 from wsi_engine.options import Options
 from wsi_engine.pipeline.engine import Engine
@@ -313,3 +314,13 @@ def test_a_run_that_was_stopped_just_after_publishing_is_listed_and_leaves_no_wo
     lab.queue.end_all("broken")
     assert lab.wait() == ["a.svs"]
     assert not work.exists()
+
+
+def test_a_file_with_several_scenes_is_one_scan_and_an_unsupported_one_is_not_waited_for(lab, caplog):
+    write_scenes(lab.scans / "a.ome.tif", "normal", "invasive")
+    assert lab.wait() == ["a.ome.tif"]
+    wsi_engine.run(lab.scans / "a.ome.tif", model=lab.model, output=lab.output)
+    lab.queue.end_all("concluded")
+    (lab.scans / "b.vsi").write_bytes(b"II*\0")
+    assert lab.wait() == ["a.ome.tif", "b.vsi"] and "broke off" not in caplog.text
+    assert [row["label"] for row in results.table(lab.output)] == ["normal", "invasive"]

@@ -67,6 +67,16 @@ def write_tiff(path, pixels, mpp=(1.0, 1.0), downsamples=(1,), tile=128, compres
     return path
 
 
+def write_scenes(path, *labels):
+    """An OME-TIFF with a scene for each label. None is bare glass, and "grey" has one channel."""
+    with tifffile.TiffWriter(path, ome=True) as writer:
+        for number, label in enumerate(labels):
+            pixels = picture(640 + 64 * number, 512, *[(label, (64, 64, 512, 448))] * (label in COLOURS))
+            scale = {"PhysicalSizeX": 1, "PhysicalSizeY": 1}
+            writer.write(pixels[..., 0] if label == "grey" else pixels, compression="zlib", metadata=scale)
+    return path
+
+
 def lesion_slide(path, label="invasive", **options):
     """1.5 x 1.2 mm at 1 um/px: normal tissue on glass, with a lesion of 0.15 mm² at (512, 384, 896, 768)."""
     pixels = picture(1500, 1200, ("normal", (128, 128, 1280, 1024)), (label, (512, 384, 896, 768)))

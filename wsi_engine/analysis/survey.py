@@ -35,11 +35,15 @@ class Facts(BaseModel):
     losses: Losses
     doubts: tuple[str, ...]
     """Sentences on why a person should look, though nothing is known to be wrong."""
+    notes: tuple[str, ...] = ()
+    """Sentences on how the file was read."""
+    is_scene: bool = False
+    """Whether it is one of several scans in its file."""
 
     @property
     def is_one_field(self) -> bool:
         """A plain picture as small as the papers' is judged whole, not region by region."""
-        return self.plain and self.frame.area_mm2 <= MAX_IMAGE_MM2
+        return self.plain and not self.is_scene and self.frame.area_mm2 <= MAX_IMAGE_MM2
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ class SlideFile:
     path: Path
     stamp: str
     size_bytes: int
+    scene: int | None = None
     linger_s: float = 0
     """How long the slide stays open after a block, for the next."""
 
@@ -122,7 +123,7 @@ def prepare(block: Block) -> Prepared:
             mosaic = None
             if not all(part.lattice.store for part in block.parts):
                 _check_visible(slide.path, slide.size_bytes)
-                reader = opened.enter_context(shared_reader(slide.path, slide.stamp, slide.linger_s))
+                reader = opened.enter_context(shared_reader(slide.path, slide.stamp, slide.scene, slide.linger_s))
                 mosaic = Mosaic(reader, block.parts[0].lattice.glass_rgb)
             stores = {part.lattice.store: _open_store(part.lattice.store) for part in block.parts if part.lattice.store}
             for _, number, chunk in sorted(_chunks_by_place(block)):

@@ -29,6 +29,14 @@ File image = java.nio.file.Paths.get(uri).toFile()
 def say = { message -> println "wsi-engine: ${image.name}: ${message}" }
 
 def matches = findResults(resultsFolder(), image)
+// QuPath shows each scene of a file as an image of its own, and only its size tells which.
+if (matches.size() > 1) {
+    def sized = matches.findAll {
+        def box = it.summary.geometry?.bounds_px
+        it.summary.scene != null && box != null && box[2] - box[0] == server.getWidth() && box[3] - box[1] == server.getHeight()
+    }
+    matches = sized ?: matches
+}
 if (matches.size() != 1) {
     say(matches ? "nothing imported: several results fit it (${matches*.folder*.name.join(', ')})." : 'has no result here.')
     return

@@ -30,6 +30,8 @@ def _row(folder: Path, summary: Summary) -> dict[str, object]:
     row: dict[str, object] = {name: getattr(summary, name) for name in _COLUMNS}
     row |= {"output": str(folder), "model": summary.model.name}
     row |= {"score": summary.score, "review_reasons": " ".join(summary.review_reasons)}
+    if summary.scene:
+        row["scene"] = summary.scene
     row |= {f"prob_{name}": value for name, value in (summary.probabilities or {}).items()}
     row |= {f"area_mm2_{name}": value for name, value in summary.area_mm2.items()}
     if summary.status == "ok":  # a mean over a part of the slide must not pass for the slide's

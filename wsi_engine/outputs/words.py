@@ -7,7 +7,12 @@ from wsi_engine.analysis.review import REASONS
 from wsi_engine.common.text import encodable
 from wsi_engine.summary import Summary
 
-SCOPES = {"slide": "whole slide", "image": "one image", "roi": "region of interest only"}
+SCOPES = {
+    "slide": "whole slide",
+    "scene": "one scene of the file",
+    "image": "one image",
+    "roi": "region of interest only",
+}
 _STATUSES = {"no_tissue": "no tissue found", "incomplete": "incomplete: no label"}
 _MAX_SHOWN = 16
 _NAMED_BY_FOLDER = (".dcm", ".zarr")
@@ -97,7 +102,13 @@ def file_name(summary: Summary) -> str:
 def slide_name(summary: Summary) -> str:
     """The file's name; with its folder's where, as for DICOM and tile stores, that is the one that people know."""
     path = PurePath(summary.slide)
-    return encodable(f"{path.parent.name}/{path.name}" if path.suffix.lower() in _NAMED_BY_FOLDER else path.name)
+    name = f"{path.parent.name}/{path.name}" if path.suffix.lower() in _NAMED_BY_FOLDER else path.name
+    return encodable(name + scene_suffix(summary))
+
+
+def scene_suffix(summary: Summary) -> str:
+    """What follows a file's name, to tell its scenes apart."""
+    return f", scene {summary.scene} of {summary.scenes}" if summary.scene else ""
 
 
 def reason(summary: Summary) -> str:

@@ -9,6 +9,7 @@ from wsi_engine.pipeline.job import Job, Slide
 from wsi_engine.pipeline.plan import Plan, make_lattice
 from wsi_engine.pipeline.publish import as_slide_error, publish_failure
 from wsi_engine.pipeline.run import analyse, run_slide, run_stage, tile_slide
+from wsi_engine.pipeline.scenes import each_scene, most_severe, stored_scenes
 from wsi_engine.pipeline.survey import survey_slide
 from wsi_engine.pipeline.tile import write_stores
 
@@ -19,13 +20,16 @@ __all__ = [
     "Slide",
     "analyse",
     "as_slide_error",
+    "each_scene",
     "make_lattice",
+    "most_severe",
     "prepare_outputs",
     "publish_failure",
     "run_batch",
     "run_each",
     "run_slide",
     "run_stage",
+    "stored_scenes",
     "survey_slide",
     "tile_slide",
     "write_stores",

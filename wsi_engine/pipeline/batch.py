@@ -17,6 +17,7 @@ from wsi_engine.pipeline.engine import Engine
 from wsi_engine.pipeline.job import Job, Slide
 from wsi_engine.pipeline.publish import publish_failure
 from wsi_engine.pipeline.run import run_slide, tile_slide
+from wsi_engine.pipeline.scenes import each_scene
 from wsi_engine.pipeline.tile import Tiled, tiling_failure
 from wsi_engine.slide.sources import Source
 from wsi_engine.storage.listings import Listings
@@ -39,7 +40,7 @@ def run_batch(
     work: Callable[[Slide], list[Summary]] = run_slide,
     at_once: int | None = None,
 ) -> Iterator[Summary]:
-    """Analyse each slide that is not finished already. Gives a summary a slide and model, in the order of both."""
+    """Analyse each slide that is not finished already. Gives a summary a slide, scene and model, in that order."""
     listings = Listings(options.outputs)
 
     def listed(events: Iterator[Event[list[Summary]]]) -> Iterator[Event[list[Summary]]]:
@@ -51,7 +52,9 @@ def run_batch(
             yield event
 
     try:
-        for summaries in in_order(listed(_events(options, sources, progress, work, publish_failure, at_once))):
+        for summaries in in_order(
+            listed(_events(options, sources, progress, partial(each_scene, work), publish_failure, at_once))
+        ):
             yield from summaries
     except KeyboardInterrupt:
         listings.note_change()  # a slide may have ended while the run was stopping
@@ -62,7 +65,7 @@ def run_batch(
 
 def tile_batch(options: Options, sources: Sequence[Source], progress: BatchProgress | None = None) -> Iterator[Tiled]:
     """Write a tile store into each slide's folder."""
-    return run_each(options, sources, tile_slide, tiling_failure, progress)
+    return run_each(options, sources, partial(each_scene, tile_slide), tiling_failure, progress)
 
 
 def run_each(

@@ -25,9 +25,11 @@ class Engine:
         self.models = {output: load_model(name) for output, name in options.outputs.items()}
         """By output folder."""
         self.roi_path = None if options.roi is None else Path(options.roi).expanduser().resolve()
-        self.roi = None
+        self.roi, self.roi_is_on_canvas = None, False
         if self.roi_path:
-            self.roi = shapely.union_all([each.outline for each in read_annotations(self.roi_path)])
+            annotations = read_annotations(self.roi_path)
+            self.roi = shapely.union_all([each.outline for each in annotations])
+            self.roi_is_on_canvas = annotations[0].on_canvas
         self.stop = threading.Event()
         self.threads = Threads(options.threads, self.stop)
         self.scheduler: Scheduler = self.threads

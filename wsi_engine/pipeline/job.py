@@ -41,6 +41,7 @@ class Slide:
         self.engine = engine
         self.source = source
         self.progress = progress
+        self.shared_name = shared_name
         self.stamp = stamp or source.stamp()
         mpp = source.mpp or engine.options.mpp  # a list's scale for one slide comes before the one for all
         self.mpp = None if mpp is None else float(mpp)
@@ -65,12 +66,12 @@ class Slide:
     @property
     def reader(self) -> Reader:
         if self._reader is None:
-            self._reader = self._opened.enter_context(shared_reader(self.source.path, self.stamp))
+            self._reader = self._opened.enter_context(shared_reader(self.source.path, self.stamp, self.source.scene))
         return self._reader
 
     @property
     def file(self) -> SlideFile:
-        return SlideFile(self.source.path, self.stamp, self.source.path.stat().st_size)
+        return SlideFile(self.source.path, self.stamp, self.source.path.stat().st_size, self.source.scene)
 
     @cached_property
     def state(self) -> FileState:
@@ -85,7 +86,7 @@ class Slide:
     @property
     def survey_key(self) -> str:
         """Each key is a hash of all that a stage's result depends on. Workers and schedulers are in none."""
-        return _hash(self.stamp, self.state.fingerprint, self.mpp, self.default_mpp, __version__)
+        return _hash(self.stamp, self.state.fingerprint, self.source.scene, self.mpp, self.default_mpp, __version__)
 
     def is_source_of(self, summary: Summary) -> bool:
         """Whether a result was made from the files as they are now. Those of release 0.1 do not say."""
@@ -178,6 +179,8 @@ class Job:
         )
         return Summary(
             slide=str(self.source.path),
+            scene=None if self.source.scene is None else self.source.scene + 1,
+            scenes=self.source.scenes,
             output="",
             status="failed",
             model=ModelSummary.of(self.card, self.model.sha256),

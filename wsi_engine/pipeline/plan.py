@@ -17,7 +17,7 @@ from wsi_engine.geometry.windows import Windows, squares_under
 from wsi_engine.model import Card
 from wsi_engine.pipeline.job import Job, Slide
 from wsi_engine.pipeline.stain_sample import sample_tissue
-from wsi_engine.slide.annotations import rasterise
+from wsi_engine.slide.annotations import in_slide_pixels, rasterise
 from wsi_engine.slide.base import Reader
 from wsi_engine.slide.mosaic import Losses
 from wsi_engine.stain import StainFit, fit_stain
@@ -69,7 +69,8 @@ def make_plan(slide: Slide, job: Job, survey: Survey) -> Plan:
         lattice, losses = make_lattice(slide.reader, survey, card, slide.engine.threads.map)
         survey, stored = survey.with_losses(losses), None
     inside = _inside_roi(slide, survey)
-    scope: Scope = "roi" if inside is not None else "image" if survey.facts.is_one_field else "slide"
+    whole: Scope = "scene" if survey.facts.is_scene else "image" if survey.facts.is_one_field else "slide"
+    scope: Scope = whole if inside is None else "roi"
     if card.cell_px:
         grid = Grid.over(lattice.frame, (card.cell_px, card.cell_px))
         windows = Windows.of_map(grid, card.tile_px, card.margin_px, card.overlap)
@@ -131,7 +132,8 @@ def _inside_roi(slide: Slide, survey: Survey) -> Mask | None:
     if slide.engine.roi is None:
         return None
     bounds = survey.facts.frame.bounds
-    inside = rasterise(slide.engine.roi, (bounds.width, bounds.height), survey.tissue.shape)
+    outline = in_slide_pixels(slide.engine.roi, bounds) if slide.engine.roi_is_on_canvas else slide.engine.roi
+    inside = rasterise(outline, (bounds.width, bounds.height), survey.tissue.shape)
     if not inside.any():
         raise SlideError(
             f"{slide.source.path}: the --roi annotations lie outside it, or are too small. Export them from this slide."

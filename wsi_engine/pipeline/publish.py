@@ -37,10 +37,11 @@ def publish_failure(job: Job, error: Exception) -> Summary:
     folder, is_the_slides_fault = job.folder, isinstance(error, SlideError)
     error = as_slide_error(job.source, error)
     status = "failed" if folder.find() else failure_status(job.source, error)
+    path, scene = job.source.path, job.source.scene
     summary = job.blank_summary().model_copy(
         update={
             "status": status,
-            "error": str(error),
+            "error": str(error) if scene is None else str(error).replace(f"{path}:", f"{path}: scene {scene + 1}:", 1),
             "output": str(folder.find() or ""),
             "key": "",
             "settings_key": "",

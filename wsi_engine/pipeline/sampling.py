@@ -55,6 +55,6 @@ def read_places(places: Sequence[Place]) -> Iterator[Pixels]:
     """Slide by slide, one tile at a time."""
     for slide, group in groupby(sorted(places, key=lambda place: place.slide.path), key=lambda place: place.slide):
         parts = [place.part for place in group]
-        with nullcontext() if parts[0].lattice.store else shared_reader(slide.path, slide.stamp):
+        with nullcontext() if parts[0].lattice.store else shared_reader(slide.path, slide.stamp, slide.scene):
             for part in parts:
                 yield from read_tiles(slide, part)

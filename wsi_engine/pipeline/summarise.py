@@ -198,5 +198,5 @@ def _quality(survey: Survey, analysed: Mask, unreadable: Mask, inked: Mask, dama
         ink_share=round(inked_mm2 / total_mm2, 6),
         unreadable_share=round(unreadable_mm2 / total_mm2, 6),
         looks_like_he=facts.looks_like_he,
-        findings=(*findings, *facts.doubts),
+        findings=(*findings, *facts.doubts, *facts.notes),
     )

@@ -93,6 +93,8 @@ def survey_slide(reader: Reader, scale: Scale, each: Map = map, key: str = "") -
         frame=Frame(info.bounds, *scale.mpp, 1, 1),
         scale_source=scale.source,
         plain=info.plain,
+        is_scene=info.scenes > 1,
+        notes=info.notes,
         glass_rgb=tissue.glass_rgb,
         looks_like_he=looks_like_he(sample, tissue.glass_rgb) if len(sample) else None,
         losses=Losses.union([Losses(frozenset(damage)), overview_losses, sample_losses]),

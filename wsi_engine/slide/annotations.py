@@ -41,10 +41,6 @@ class Annotation:
     on_canvas: bool = False
     """ASAP counts from the canvas's corner, where QuPath counts from that of the scanned part."""
 
-    def in_slide_pixels(self, bounds: Box) -> BaseGeometry:
-        """The outline on a slide whose scanned part is this box of canvas pixels."""
-        return affinity.translate(self.outline, -bounds.left, -bounds.top) if self.on_canvas else self.outline
-
 
 def read_annotations(path: Path) -> list[Annotation]:
     """Every outlined area in an XML file, or in GeoJSON: a collection or list of features, one, or a bare geometry.
@@ -156,6 +152,11 @@ def _annotation(feature: dict[str, Any]) -> Annotation:
     return Annotation(
         shapely.make_valid(drawn, method="structure", keep_collapsed=False), str(label) if label else None
     )
+
+
+def in_slide_pixels(outline: BaseGeometry, bounds: Box) -> BaseGeometry:
+    """An outline in canvas pixels, on a slide whose scanned part is this box."""
+    return affinity.translate(outline, -bounds.left, -bounds.top)
 
 
 def rasterise(outline: BaseGeometry, size_px: tuple[int, int], mask_shape: tuple[int, ...]) -> Mask:

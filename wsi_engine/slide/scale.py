@@ -53,7 +53,7 @@ def find_scale(info: SlideInfo, override: float | None = None, default: float | 
     own = _own_scale(info)
     if override is not None:
         doubts: tuple[str, ...] = ()
-        if own and any(not 1 / _SAME_SCALE <= override / mpp <= _SAME_SCALE for mpp in own.mpp):
+        if own and not own.doubts and any(not 1 / _SAME_SCALE <= override / mpp <= _SAME_SCALE for mpp in own.mpp):
             doubts = (f"It was analysed at the given {override:.4g} um/px, but its file implies {own.mpp[0]:.4g}.",)
         return Scale((override, override), "option", doubts)
     if own:
@@ -68,12 +68,12 @@ def find_scale(info: SlideInfo, override: float | None = None, default: float | 
 
 
 def _own_scale(info: SlideInfo) -> Scale | None:
-    stated = info.stated_mpp
+    stated, doubts = info.stated_mpp, (info.scale_doubt,) if info.scale_doubt else ()
     if stated and MPP_RANGE[0] <= min(stated) and max(stated) <= _MAX_STATED_MPP:
-        return Scale(stated, "file")
+        return Scale(stated, "file", doubts)
     if info.objective_power and 1 <= info.objective_power <= 100:
         mpp = _MPP_AT_1X / info.objective_power
-        return Scale((mpp, mpp), "objective power")
+        return Scale((mpp, mpp), "objective power", doubts)
     return None
 
 

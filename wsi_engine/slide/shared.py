@@ -23,9 +23,9 @@ _OPEN: dict[str, _Entry] = {}
 
 
 @contextmanager
-def shared_reader(path: Path, stamp: str, linger_s: float = 0) -> Iterator[Reader]:
+def shared_reader(path: Path, stamp: str, scene: int | None = None, linger_s: float = 0) -> Iterator[Reader]:
     """The reader of the slide whose files have this stamp. It closes `linger_s` after its last user has done."""
-    key = f"{path}:{stamp}"
+    key = f"{path}:{stamp}:{scene}"
     with _LOCK:
         entry = _OPEN.setdefault(key, _Entry())
         entry.users += 1
@@ -33,7 +33,7 @@ def shared_reader(path: Path, stamp: str, linger_s: float = 0) -> Iterator[Reade
             entry.timer.cancel()
     try:
         with entry.opening:
-            entry.reader = entry.reader or open_slide(path)
+            entry.reader = entry.reader or open_slide(path, scene)
         yield entry.reader
     finally:
         with _LOCK:

@@ -34,6 +34,9 @@ class Source:
     mpp: float | None = None
     named: bool = True
     """False if it was only found in a folder."""
+    scene: int | None = None
+    """Which of a file's several `scenes` this is, from 0."""
+    scenes: int = 1
 
     @property
     def is_store(self) -> bool:

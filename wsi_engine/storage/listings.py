@@ -66,7 +66,10 @@ class Listings:
                 known[folder] = earlier
         self._known[root] = known
         return dict(
-            sorted(((folder, summary) for folder, (_, summary) in known.items()), key=lambda item: item[1].slide)
+            sorted(
+                ((folder, summary) for folder, (_, summary) in known.items()),
+                key=lambda item: (item[1].slide, item[1].scene or 0),
+            )
         )
 
 

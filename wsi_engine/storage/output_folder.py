@@ -47,6 +47,8 @@ class SlideFolder:
 
     def __init__(self, root: Path, source: Source, *, shared_name: bool = False) -> None:
         self._owner = os.fsencode(source.path)
+        if source.scene is not None:
+            self._owner += b"\0scene %d" % source.scene
         self.id = hashlib.sha256(self._owner).hexdigest()[:16]
         # QuPath cannot open a store inside a folder whose name has ".zarr" in it.
         name = (

@@ -37,7 +37,7 @@ def probe(paths: Sequence[Path], model_mpp: float) -> dict[Path, Finding]:
 
 def _examine(path: Path, model_mpp: float) -> Finding:
     try:
-        with closing(open_slide(path)) as reader:
+        with closing(open_slide(path, scene=0)) as reader:
             info = reader.info
     except NotASlideError as error:
         return Finding("no slide", str(error))

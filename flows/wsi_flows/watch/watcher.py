@@ -13,7 +13,7 @@ from wsi_engine.common.files import UNREADABLE
 from wsi_engine.common.names import RESULTS_MARK
 from wsi_engine.errors import NotASlideError, SlideError, TransientError, WsiEngineError, explain
 from wsi_engine.outputs.words import headline
-from wsi_engine.pipeline import Engine, Slide, publish_failure
+from wsi_engine.pipeline import Engine, Slide, publish_failure, stored_scenes
 from wsi_engine.storage.listings import Listings
 from wsi_engine.summary import Summary
 from wsi_flows.watch.arrivals import Arrival, Arrivals
@@ -58,7 +58,7 @@ class _Scan:
 
     @property
     def is_finished(self) -> bool:
-        return all(job.finished() for job in self.slide.jobs)
+        return all(job.finished() for scene in stored_scenes(self.slide) for job in scene.jobs)
 
 
 class Watcher:
@@ -149,12 +149,14 @@ class Watcher:
         path, failures = scan.arrival.source.path, scan.entry.failures + 1
         again = "Touch the file to have it handed over again."
         self._listings.note_change()
-        jobs = scan.slide.jobs
+        scenes = stored_scenes(scan.slide)
+        jobs = [job for scene in scenes for job in scene.jobs]
         summaries = [summary for job in jobs if (summary := job.finished())]
         if len(summaries) == len(jobs) and any(job.work.exists() for job in jobs):
-            with scan.slide.locked():  # its run was stopped between publishing and cleaning up
-                for job in jobs:
-                    job.clean_up()
+            for scene in scenes:  # its run was stopped between publishing and cleaning up
+                with scene.locked():
+                    for job in scene.jobs:
+                        job.clean_up()
         if outcome.kind == "concluded":
             outcome = Outcome("broken", f"It left no result in {self._output}: do the workers share that folder?")
             with suppress(*UNREADABLE):
@@ -179,10 +181,11 @@ class Watcher:
     def _list(self, scan: _Scan, error: WsiEngineError) -> None:
         """Give a file that has no result its row in `slides.csv`."""
         _log.warning("%s", error)
-        with scan.slide.locked():
-            for job in scan.slide.jobs:
-                if not job.finished():
-                    publish_failure(job, error)
+        for scene in stored_scenes(scan.slide):
+            with scene.locked():
+                for job in scene.jobs:
+                    if not job.finished():
+                        publish_failure(job, error)
         self._listings.note_change()
 
     def _hand_over(self, queued: int) -> None:

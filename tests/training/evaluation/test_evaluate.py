@@ -10,7 +10,7 @@ from PIL import Image
 import wsi_engine
 from tests.support import processes
 from tests.support.colour_model import write_colour_model
-from tests.support.synthetic import COLOURS, picture
+from tests.support.synthetic import COLOURS, picture, write_scenes
 from wsi_engine.errors import UsageError
 from wsi_engine.model import load_model
 from wsi_engine.options import Options
@@ -189,3 +189,10 @@ def test_without_any_answer_there_are_no_figures(folder, tmp_path):
     assert evaluation.results == [] and evaluation.headline() == {}
     page = write_report(tmp_path, evaluation).read_text()
     assert "0.00" not in page and "2 of 2 images got no answer" in page
+
+
+def test_a_file_with_several_scenes_is_one_example_with_its_most_severe_label(model, tmp_path):
+    write_scenes(tmp_path / "a.ome.tif", "normal", "invasive", None)
+    write_scenes(tmp_path / "b.ome.tif", "normal", "grey")
+    images = evaluate(model, "path,label\na.ome.tif,invasive\nb.ome.tif,normal\n").images
+    assert [(image.label, image.correct) for image in images] == [("invasive", True), (None, False)]

@@ -114,7 +114,7 @@ def _windows(example: Example, card: Card, survey: Survey, frame: Frame) -> Iter
     boxes = grid.model_boxes(np.argwhere(np.ones((len(grid.y.tiles[0]), len(grid.x.tiles[0])))))
     squares = shapely.box(*boxes.T)
     if example.annotations:
-        areas = labelled_areas(example.annotations, card)
+        areas = labelled_areas(example.annotations, card, frame.bounds)
     else:
         areas = {str(example.label): shapely.box(0, 0, frame.bounds.width, frame.bounds.height)}
     meanings = Vocabulary(card.classes, card.carcinoma_classes).meanings

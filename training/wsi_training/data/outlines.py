@@ -6,25 +6,28 @@ from pathlib import Path
 import shapely
 
 from wsi_engine.errors import UsageError
+from wsi_engine.geometry.grid import Box
 from wsi_engine.model import Card
-from wsi_engine.slide.annotations import read_annotations
+from wsi_engine.slide.annotations import in_slide_pixels, read_annotations
 from wsi_training.data.labels import Vocabulary
 
 
-def labelled_areas(path: Path, card: Card) -> dict[str, shapely.Geometry]:
+def labelled_areas(path: Path, card: Card, bounds: Box | None = None) -> dict[str, shapely.Geometry]:
     """Areas that do not overlap, in slide pixels. Where annotations do, the more severe label wins.
 
     Unclassified annotations are passed over. Classes that end in `*`, which QuPath ignores, are cut out of the rest.
+    The slide's `bounds` place ASAP's outlines.
     """
     vocabulary = Vocabulary(card.classes, card.carcinoma_classes)
     drawn, ignored, unknown = defaultdict(list), [], set()
     for annotation in read_annotations(path):
         if annotation.label is None:
             continue
+        outline = in_slide_pixels(annotation.outline, bounds) if annotation.on_canvas and bounds else annotation.outline
         if label := vocabulary.find(annotation.label):
-            drawn[label].append(annotation.outline)
+            drawn[label].append(outline)
         elif annotation.label.endswith("*"):
-            ignored.append(annotation.outline)
+            ignored.append(outline)
         else:
             unknown.add(repr(annotation.label))
     if unknown or not drawn:

@@ -14,13 +14,13 @@ import shapely
 from wsi_engine.analysis.judge import judge as decide
 from wsi_engine.analysis.record import Analysis
 from wsi_engine.common.version import __version__
-from wsi_engine.errors import UsageError
+from wsi_engine.errors import SlideError, UsageError
 from wsi_engine.model import load_model
 from wsi_engine.options import Fusion, Options
 from wsi_engine.outputs.colours import class_colours, to_hex
-from wsi_engine.pipeline import Job, Slide, analyse, as_slide_error, run_each
+from wsi_engine.pipeline import Job, Slide, analyse, as_slide_error, each_scene, most_severe, run_each
 from wsi_engine.slide.sources import Source, find_one
-from wsi_engine.summary import Status
+from wsi_engine.summary import Status, Summary
 from wsi_training.data.labels import Example
 from wsi_training.data.outlines import labelled_areas
 from wsi_training.evaluation.judge import Outcome, judge
@@ -36,8 +36,9 @@ def evaluate_model(model: str | Path, examples: Sequence[Example], options: Opti
     card, by_source = loaded.card.with_options(options), _by_source(examples)
     if not card.classes:
         raise UsageError(f"{model}: gives {card.output}, not classes, so it has no labels to evaluate.")
-    areas = {each: labelled_areas(each.annotations, card) for each in examples if each.annotations}
-    work, fail = partial(_run_one, by_source, areas), partial(_failed, by_source)
+    for path in dict.fromkeys(each.annotations for each in examples if each.annotations):
+        labelled_areas(path, card)  # a wrong file ends the evaluation before any slide is run
+    work, fail = partial(_run_one, by_source), partial(_failed, by_source)
     outcomes = []
     with tempfile.TemporaryDirectory() as scratch, stage("Evaluating") as report:
         for outcome in run_each(replace(options, output=scratch), list(by_source), work, fail):
@@ -68,20 +69,31 @@ def _by_source(examples: Sequence[Example]) -> dict[Source, Example]:
     return found
 
 
-def _run_one(examples: dict[Source, Example], areas: dict[Example, Areas], slide: Slide) -> list[Outcome]:
-    (job,), example = slide.jobs, examples[slide.source]
+def _run_one(examples: dict[Source, Example], slide: Slide) -> list[Outcome]:
+    """A file's label is compared with that of its most severe scene."""
+    scenes = each_scene(partial(_run_scene, examples[slide.source]), slide)
+    worst = most_severe(summary for summary, _ in scenes)
+    return [outcome for summary, outcome in scenes if summary is worst]
+
+
+def _run_scene(example: Example, slide: Slide) -> list[tuple[Summary, Outcome]]:
+    (job,) = slide.jobs
     try:
+        if example.annotations and slide.source.scenes > 1:
+            raise SlideError(f"{example.path}: has several scenes, and its outlines fit only one. Save that as a file.")
         with slide:
             (analysis,) = analyse(slide, [job], close_ups=False)
     except UsageError:
         raise
     except Exception as error:  # noqa: BLE001 (an image fails alone, as in a run)
-        return [_failed(examples, job, error)]
+        return [(job.blank_summary(), _failed({job.source: example}, job, error))]
     finally:
         job.clean_up()
-    if analysis.summary.status != "ok":
-        return [_unanswered(example, job, analysis.summary.status, analysis.summary.error)]
-    return [_answered(analysis, example, areas.get(example, {}))]
+    summary, bounds = analysis.summary, analysis.survey.facts.frame.bounds
+    if summary.status != "ok":
+        return [(summary, _unanswered(example, job, summary.status, summary.error))]
+    areas = labelled_areas(example.annotations, job.card, bounds) if example.annotations else {}
+    return [(summary, _answered(analysis, example, areas))]
 
 
 def _failed(examples: dict[Source, Example], job: Job, error: Exception) -> Outcome:

@@ -19,7 +19,7 @@ def write_index(summaries: Mapping[Path, Summary], path: Path) -> None:
     slides = [summary.slide for summary in summaries.values()]
     # Not commonpath, which refuses slides on two drives.
     shared = os.path.commonprefix(slides).rfind(os.sep) + 1  # noqa: RUF071
-    ordered = sorted(summaries.items(), key=lambda item: _severity(item[1]), reverse=True)
+    ordered = sorted(summaries.items(), key=lambda item: severity(item[1]), reverse=True)
     context = {
         "title": f"Results in {path.parent.name}",
         "rows": [_row(folder, summary, summary.slide[shared:]) for folder, summary in ordered],
@@ -28,7 +28,7 @@ def write_index(summaries: Mapping[Path, Summary], path: Path) -> None:
     write_text(path, render("index", context))
 
 
-def _severity(summary: Summary) -> tuple[int, int, float]:
+def severity(summary: Summary) -> tuple[int, int, float]:
     """Carcinoma, then all that has no trustworthy answer, so that it is never buried under healthy slides."""
     model, label = summary.model, summary.label
     if label is None:
@@ -58,7 +58,7 @@ def _note(summary: Summary) -> str:
 def _row(folder: Path, summary: Summary, name: str) -> dict[str, object]:
     quality, label = summary.quality, summary.label
     row: dict[str, object] = {
-        "name": encodable(name) if os.sep in name else words.slide_name(summary),
+        "name": encodable(name + words.scene_suffix(summary)) if os.sep in name else words.slide_name(summary),
         "status": summary.status,
         "outcome": words.outcome(summary),
         "note": _note(summary),
