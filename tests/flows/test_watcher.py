@@ -154,11 +154,11 @@ def test_other_files_are_listed_and_temporary_ones_and_results_are_not(lab, cont
     for name in ("a.svs", "b.svs.part", ".c.svs.Xy12", ".snapshot/d.svs"):
         (lab.scans / name).parent.mkdir(exist_ok=True)
         (lab.scans / name).write_bytes(content)
-    (lab.scans / "other.vsi").write_text("another maker's")
+    (lab.scans / "other.pdf").write_text("a report")
     lab.wait()
     lab.work()
     assert lab.wait(PATIENCE_S) == ["a.svs"]
-    assert lab.rows() == {"a.svs": "ok", "other.vsi": "skipped"}
+    assert lab.rows() == {"a.svs": "ok", "other.pdf": "skipped"}
 
 
 def test_two_watchers_share_one_run(lab, content):
@@ -286,6 +286,9 @@ def test_a_mirax_slide_is_one_scan_and_waits_for_its_data(lab, data):
     shutil.copytree(index.with_suffix(""), lab.scans / index.stem, copy_function=shutil.copyfile)
     (lab.scans / index.stem).chmod(0o755)
     assert lab.wait(PATIENCE_S) == [] and set(lab.rows().values()) == {"skipped"}
+    (settings := lab.scans / index.stem / "Slidedat.ini").write_bytes(
+        settings.read_bytes().replace(b"SLIDE_TYPE_FLUORESCENCE", b"SLIDE_TYPE_BRIGHTFIELD")
+    )
     shutil.copy(index, lab.scans)
     assert lab.wait(PATIENCE_S - 1) == []
     assert lab.wait(1) == [index.name]

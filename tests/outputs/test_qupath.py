@@ -82,6 +82,6 @@ def test_each_image_gets_its_own_result_once(root):
     assert seen["incomplete"]["entry"] == "incomplete, no label (slide), needs review"
     assert (seen["values"]["entry"], seen["values"]["tiles"]) == ("values only, no label (slide)", 6)
     assert "gives features" in seen["features"]["said"]
-    refused = {"ambiguous": "several results", "cropped": "1400 x 1200", "stranger": "no result", "failed": "--mpp"}
+    refused = {"ambiguous": "several results", "cropped": "1400 x 1200", "stranger": "no result", "failed": "no scale"}
     for name, cause in refused.items():
         assert cause in seen[name]["said"] and not seen[name]["tiles"]

@@ -175,7 +175,7 @@ def test_the_command(model, tmp_path):
 
     no_scale = command("--json")
     assert no_scale.returncode == 1
-    assert "--mpp" in no_scale.stderr
+    assert "--default-mpp" in no_scale.stderr
     assert json.loads(no_scale.stdout)["images"][0]["status"] == "failed"
 
     (tmp_path / "images/In Situ").rename(tmp_path / "images/tumour")
