@@ -53,6 +53,12 @@ def test_no_outlined_lesion_is_lost(data, name):
     assert (found.inked_tissue.mean() > 0.003) == (name == "A03_0")
 
 
+def test_smudges_on_the_glass_are_not_tissue_but_fat_is(data):
+    mask = find_tissue(overview_of(data / "sections/lobular-core.svs", 1.01)[0], MASK_MPP).mask
+    assert not mask[170:370, 1000:1130].any()
+    assert mask[960:1040, 500:580].mean() > 0.9
+
+
 def test_codecs_agree(data):
     slides = data / "slides"
     paths = [slides / "CMU-1-Small-Region.svs", slides / "CMU-1-Small-Region.jpeg.tiff"]

@@ -102,6 +102,11 @@ def _block_clues(block: Pixels, glass: Glass, mpp: float) -> Plane:
     # Compression rings beside dark things, in proportion to their darkness.
     ringing = minus(green, ~grown(~green, 9)) // 16
     detail = within(minus(minus(closed(green, 5), green), ringing), max(FAINTEST_DETAIL, 5 * glass.noise))
+    # A smudge lies on the coverslip, out of focus, and has no colour. The wall of a fat cell is a pixel wide.
+    narrow, wide = (minus(closed(green, side_px), green) for side_px in (3, 9))
+    detail &= within(chroma, FAINTEST_STAIN / 2) | within(narrow, FAINTEST_DETAIL) & ~within(
+        minus(wide // 2, narrow), 1
+    )
     residue = cast(Plane, cv2.absdiff(green, cv2.medianBlur(green, 3)))
     smooth = ~within(mean(within(residue, max(3, 2.5 * glass.noise)), 7), 255 * 0.2)
 
