@@ -75,9 +75,9 @@ def test_without_tissue_and_after_a_failure(colour_model, tmp_path):
     blank, failed = wsi_engine.run_many(slides, model=colour_model, output=tmp_path / "out")
     assert (blank.label, blank.regions, len(blank.tiles["prob_normal"])) == (None, (), 0)
     assert np.isnan(blank.heatmap).all()
-    with pytest.raises(SlideError, match="--mpp"):
+    with pytest.raises(SlideError, match="--default-mpp"):
         _ = failed.regions
-    assert "--mpp" in failed._repr_html_() and "<img" not in failed._repr_html_()
+    assert "--default-mpp" in failed._repr_html_() and "<img" not in failed._repr_html_()
 
 
 def test_shows_itself(colour_model, tmp_path):

@@ -38,7 +38,7 @@ def test_most_severe_first_and_failures_with_reasons(visit, output):
     assert names(page) == BY_SEVERITY
     rows = dict(zip(BY_SEVERITY, page.locator("tbody tr").all(), strict=True))
     expect(rows["invasive"].locator(".result")).to_have_text("invasive whole slide")
-    expect(rows["broken"]).to_contain_text("--mpp")
+    expect(rows["broken"]).to_contain_text("--default-mpp")
     expect(rows["broken"].locator("a")).to_have_count(0)
     expect(rows["cut"]).to_contain_text("incomplete: no label")
     assert rows["cut"].locator(".number").all_inner_texts() == [""] * 3

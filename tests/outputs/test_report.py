@@ -284,5 +284,5 @@ def test_names_stay_text(visit, tmp_path):
 def test_from_a_tile_store(visit, colour_model, slide, tmp_path):
     store = wsi_engine.tile(slide, model=colour_model, output=tmp_path / "stores")
     page = visit(page_of(run(store, colour_model, tmp_path / "out")))
-    expect(page.locator("h1")).to_have_text("slide/tiles.ome.zarr")
+    expect(page.locator("h1")).to_have_text("tiles.ome.zarr")
     expect(page.locator("#close-ups")).to_contain_text("as the tile store holds it")

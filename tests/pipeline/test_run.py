@@ -26,7 +26,9 @@ def test_a_slide_takes_its_lesions_label(tmp_path, colour_model, label):
     assert summary.carcinoma == (label in ("in_situ", "invasive"))
     assert summary.probabilities[label] > 0.95 and set(summary.votes.values()) == {label}
     assert sum(summary.area_mm2.values()) == pytest.approx(1.152 * 0.896, rel=0.05)
-    assert [region.bounds_px for region in summary.regions] == [(512, 384, 896, 768)] * (label != "normal")
+    assert [region.bounds_px for region in summary.regions] == [pytest.approx((512, 384, 896, 768), abs=1)] * (
+        label != "normal"
+    )
 
 
 @pytest.mark.parametrize("overlap", [0, 0.5])

@@ -50,9 +50,9 @@ CASES = {
     "empty.svs": (lambda path: path.touch(), "is empty"),
     "text.svs": (lambda path: path.write_text("hello"), "not a slide"),
     "notes.txt": (lambda path: path.write_text("hello"), "not a slide"),
-    "unscaled.png": (lambda path: Image.fromarray(TISSUE).save(path, dpi=(72, 72)), "states no scale.*--mpp"),
+    "unscaled.png": (lambda path: Image.fromarray(TISSUE).save(path, dpi=(72, 72)), "states no scale.*--default-mpp"),
     **{
-        f"scale{mpp}.svs": (lambda path, mpp=mpp: write_svs(path, TISSUE, mpp), "scale.*--mpp")
+        f"scale{mpp}.svs": (lambda path, mpp=mpp: write_svs(path, TISSUE, mpp), "scale.*--default-mpp")
         for mpp in (None, 0, -1, 0.005, 352.8, 1000, "nan")
     },
     "coarse.svs": (lambda path: write_svs(path, TISSUE, 2.1), "too coarse"),

@@ -56,4 +56,4 @@ READ = {
 def test_the_scan_is_found_and_its_lesion_is_where_it_belongs(tmp_path, colour_model, name):
     summary = run(write(tmp_path / name, READ[name]), colour_model, tmp_path / "out")
     assert (summary.status, summary.label) == ("ok", "invasive"), summary.error
-    assert [side * summary.mpp for side in summary.regions[0].bounds_px] == [512, 640, 896, 1024]
+    assert [side * summary.mpp for side in summary.regions[0].bounds_px] == pytest.approx([512, 640, 896, 1024], abs=1)

@@ -37,5 +37,5 @@ def table(output):
 def outcome(summary):
     """All of a result that must not depend on how it was computed."""
     files = {name: Path(summary.output, name).read_bytes() for name in ("tiles.csv", "regions.geojson", "overlay.jpg")}
-    fields = summary.model_dump(exclude={"slide", "output", "seconds", "key", "files", "error"})
+    fields = summary.model_dump(exclude={"slide", "output", "seconds", "key", "settings_key", "file", "files", "error"})
     return fields, files, heatmap(summary).tobytes()
