@@ -44,7 +44,7 @@ def test_most_severe_first_and_failures_with_reasons(visit, output):
     assert rows["cut"].locator(".number").all_inner_texts() == [""] * 3
     expect(rows["speck"]).to_contain_text("needs review")
     expect(rows["speck"]).to_contain_text(
-        "scored as carcinoma, but too little or too unsurely for the label. It covers 0.016 mm²"
+        "scored as carcinoma, but too little or too unsurely for the label. Possibly invasive (0.016 mm²)"
     )
     expect(rows["invasive"].locator("img")).to_have_js_property("naturalWidth", 224)
     expect(page.locator("header")).to_contain_text(NOTICE)
@@ -56,9 +56,9 @@ def test_a_carcinoma_that_needs_review_says_why(visit, colour_model, tmp_path):
     wsi_engine.run(write_svs(tmp_path / "a.svs", picture(900, 900, *patches)), model=colour_model, output=tmp_path)
     row = visit(tmp_path / "index.html").locator("tbody tr")
     expect(row).to_contain_text("needs review")
-    expect(row.locator(".note")).to_have_text("The kind of lesion is a close call.")
+    expect(row.locator(".note")).to_have_text("The kind of lesion is a close call. Possibly invasive (0.016 mm²).")
     page = visit(tmp_path / "a" / "report.html")
-    expect(page.locator(".review li")).to_have_text("The kind of lesion is a close call. See region 2.")
+    expect(page.locator(".review li")).to_contain_text("Possibly invasive (0.016 mm²). See region 2.")
 
 
 def test_sorts_filters_and_remembers(visit, output):
@@ -77,6 +77,16 @@ def test_sorts_filters_and_remembers(visit, output):
     page.go_back()
     page.reload()
     assert names(page) == ["speck"]
+
+
+def test_a_search_for_a_result_finds_that_result(visit, output):
+    page = visit(output / "index.html")
+    searches = {"carcinoma": ["invasive", "in_situ"], "needs review": ["cut", "speck"], "IN-situ": ["in_situ"]}
+    for search, found in (searches | {"invasive": ["invasive"], "": BY_SEVERITY}).items():
+        page.fill("#search", search)
+        assert names(page) == found
+    page.get_by_role("radio", name="any carcinoma").check()
+    assert names(page) == ["invasive", "in_situ"]
 
 
 def test_on_a_phone_after_moving(visit, output, tmp_path):
@@ -118,6 +128,24 @@ def test_five_thousand_slides_draw_only_what_is_in_sight(visit, output):
     expect(page.locator("tbody tr").nth(drawn)).to_be_attached()
     page.fill("#search", "4999")
     assert names(page) == ["4999"]
+
+
+def test_the_way_back_leads_to_the_same_row(visit, output, tmp_path):
+    normal, folder = Summary.read(output / "normal"), shutil.copytree(output / "normal", tmp_path / "120")
+    summaries = {
+        tmp_path / str(number): normal.model_copy(
+            update={"slide": f"/s/{number}.svs"} | ({} if number == 120 else {"files": {}})
+        )
+        for number in range(200)
+    }
+    write_index(summaries, tmp_path / "index.html")
+    page = visit(tmp_path / "index.html")
+    page.evaluate("drawMore(100)")
+    for go_back in (page.go_back, page.get_by_role("link", name="All slides").click):
+        page.get_by_role("link", name="120.svs").click()
+        page.wait_for_url((folder / "report.html").as_uri())
+        go_back()
+        expect(page.get_by_role("link", name="120.svs")).to_be_in_viewport()
 
 
 def test_without_slides(visit, tmp_path):

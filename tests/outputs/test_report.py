@@ -100,13 +100,12 @@ def test_says_the_label_and_why(visit, summary):
 
 
 def test_says_how_confidence_and_accuracy_were_measured(visit, slide, tmp_path):
-    accuracy = {"Set A: accuracy": 0.75, "Set B: accuracy": 0.5, "Set A: AUC": 0.9612, "overall": 0.25}
+    accuracy = {"Set A: accuracy": 0.75, "Set B: accuracy": 0.5, "Set A: AUC": 0.9612, "found, of 3": 2}
     model = write_colour_model(tmp_path / "model", accuracy=accuracy)
     page = visit(page_of(run(slide, model, tmp_path / "results")))
     expect(page.locator("#regions")).to_contain_text("over the region's surest 0.04 mm².")
-    expect(page.locator("dt:text('Accuracy') + dd > div")).to_have_text(
-        ["Set A: accuracy 0.75; AUC 0.961", "Set B: accuracy 0.5", "overall 0.25"]
-    )
+    tables = [" ".join(text.split()) for text in page.locator("#accuracy table").all_inner_texts()]
+    assert tables == ["Set A Accuracy 0.75 AUC 0.961", "Set B Accuracy 0.5", "Found 2 of 3"]
 
 
 def test_is_one_file_that_names_no_folder(visit, summary, tmp_path):
@@ -172,6 +171,36 @@ def test_a_click_goes_to_a_region_or_a_tile(visit, summary):
         expect(page.locator("#viewer")).to_be_in_viewport(ratio=0.99)
 
 
+def test_every_doubted_region_has_a_number_and_a_close_up(visit, colour_model, tmp_path):
+    specks = [("invasive", (x, y, x + 128, y + 128)) for x in range(128, 1400, 256) for y in (640, 896)]
+    benign = [("benign", (x, 128, x + 256, 384)) for x in range(0, 1400, 384)]
+    pixels = picture(1536, 1152, ("normal", (0, 0, 1536, 1100)), *specks, *benign)
+    page = visit(page_of(run(write_svs(tmp_path / "s.svs", pixels), colour_model, tmp_path / "out")))
+    doubted = page.locator(".review button").all_inner_texts()
+    assert sorted(map(int, doubted)) == list(range(5, 15))
+    for number in doubted:
+        assert page.locator(f"figure[data-region='{number}']").count() == 1
+        assert page.locator(f"g[data-region='{number}'] text").is_visible()
+    page.locator(".review button", has_text="14").click()
+    marked = page.eval_on_selector_all(".selected", "all => all.map(each => each.localName + each.dataset.region)")
+    assert sorted(marked) == ["button14", "figure14", "g14", "path14", "tr14"]
+    page.locator("#regions h2").evaluate("heading => heading.scrollIntoView()")
+    expect(page.locator("tr.selected")).to_be_in_viewport()
+
+
+def test_zooms_after_loading_in_a_hidden_frame(visit, summary, tmp_path):
+    shutil.copy(page_of(summary), tmp_path)
+    (tmp_path / "outer.html").write_text(
+        "<iframe src=report.html width=1200 height=700 style='display: none'></iframe>"
+    )
+    page = visit(tmp_path / "outer.html")
+    frame = page.frames[1]
+    frame.evaluate("draw()")
+    page.eval_on_selector("iframe", "frame => frame.style.display = ''")
+    frame.get_by_role("button", name="Zoom in").click()
+    assert float(frame.get_attribute("#view", "viewBox").split()[0]) > 0
+
+
 def test_close_ups_cover_every_leading_region_at_full_detail(visit, tmp_path):
     model = write_colour_model(tmp_path / "model", mpp=2.0, tile_width_px=64, tile_height_px=64, overlap=0.5)
     pixels = picture(1500, 1200, ("normal", (0, 0, 1500, 1100)), ("invasive", (0, 0, 768, 640)), ("benign", SPECK))
@@ -199,7 +228,9 @@ def test_on_a_phone_and_on_paper(visit, summary):
         touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
     after = on_screen(page, SPECK)
     assert after[2] - after[0] == pytest.approx(2 * (before[2] - before[0]), rel=0.05)
+    page.evaluate("addEventListener('beforeprint', () => window.printed = view.getAttribute('viewBox'))")
     assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) in (2, 3)
+    assert page.evaluate("printed === `0 0 ${width} ${height}` && zoom > 1")
 
 
 def test_incomplete_is_never_reassuring(visit, colour_model, tmp_path):
@@ -214,6 +245,25 @@ def test_incomplete_is_never_reassuring(visit, colour_model, tmp_path):
     hatched = on_screen(page, (480, 480, 720, 720), (1500, 1200))
     assert extent(near(screenshot(page.locator("#viewer")), (0, 0, 0), 40)[:-60]) == pytest.approx(hatched, abs=6)
     assert str(tmp_path) not in page_of(summary).read_text()
+    page.locator("#viewer").hover(position={"x": hatched[0] + 8, "y": hatched[1] + 8})
+    expect(page.locator("#readout")).to_have_text("unreadable")
+
+
+def test_incomplete_still_announces_a_carcinoma(visit, colour_model, tmp_path):
+    summary = run(corrupt_tile(lesion_slide(tmp_path / "cut.svs"), 0, 400, 400), colour_model, tmp_path)
+    page = visit(tmp_path / "index.html")
+    page.get_by_role("radio", name="any carcinoma").check()
+    expect(page.locator(".result")).to_contain_text("incomplete: no label, but invasive found")
+    page.get_by_role("link", name="cut.svs").click()
+    expect(page.locator(".label")).to_have_text("incomplete: no label, but invasive found")
+    assert summary.label is None
+
+
+def test_a_close_up_marks_what_only_level_0_lacks(visit, tmp_path):
+    model = write_colour_model(tmp_path / "model", mpp=4.0, tile_width_px=96, tile_height_px=96)
+    page = visit(page_of(run(corrupt_tile(lesion_slide(tmp_path / "s.svs"), 0, 600, 600), model, tmp_path / "out")))
+    close_up = screenshot(page.locator("figure", has_text="hatched: unreadable").first.locator("img"))
+    assert near(close_up, (0, 0, 0), 50).mean() > 0.1
 
 
 def test_no_tissue_is_not_a_negative(visit, colour_model, tmp_path):

@@ -25,6 +25,8 @@ class CloseUp:
     """Its probability of any carcinoma or, for a model that knows none, of any lesion."""
     region: int | None
     """The id of the region whose best tile it is."""
+    has_unreadable: bool = False
+    """Whether a part of it could not be read, and is hatched."""
 
 
 @dataclass(frozen=True)

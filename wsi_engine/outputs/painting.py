@@ -1,6 +1,7 @@
 """Drawing results over a picture of the slide. The report shows the same layers, in the same colours."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple, cast
 
 import cv2
@@ -12,6 +13,7 @@ from shapely.geometry.base import BaseGeometry
 
 from wsi_engine.analysis.record import Analysis
 from wsi_engine.common.arrays import Mask, Pixels, Rgb
+from wsi_engine.geometry.grid import Box
 from wsi_engine.geometry.resample import resize
 from wsi_engine.model import Card
 from wsi_engine.outputs.colours import ANALYSED, INK, OUTLINE, OUTSIDE_ROI, RAMP, UNREADABLE, class_colours
@@ -139,6 +141,18 @@ def mark(picture: Pixels, mask: NDArray[np.uint8], kind: LeftOut) -> None:
     stripes = (rows + columns) % _HATCH_PX < _HATCH_PX // 2
     picture[rows, columns] = np.where(stripes[:, None], kind.colour, 255)
     cv2.drawContours(picture, cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0], -1, kind.colour)
+
+
+def mark_unreadable(pixels: Pixels, view: Box, lost: Iterable[Box]) -> bool:
+    """Hatch what was lost of a picture of `view`, and say whether any was. Boxes are in canvas pixels."""
+    mask = np.zeros(pixels.shape[:2], np.uint8)
+    for box in lost:
+        if not (part := box.intersect(view)).is_empty:
+            place = part.moved(-view.left, -view.top).scaled(mask.shape[1] / view.width, len(mask) / view.height)
+            mask[place.top : place.bottom, place.left : place.right] = 255
+    if is_lost := bool(mask.any()):
+        mark(pixels, mask, LeftOut("unreadable", mask > 0, UNREADABLE, True))
+    return is_lost
 
 
 def paint_outlines(analysis: Analysis, picture: Pixels) -> None:

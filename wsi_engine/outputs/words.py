@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 from wsi_engine.analysis.review import REASONS
 from wsi_engine.common.text import encodable
-from wsi_engine.summary import Summary
+from wsi_engine.summary import RegionSummary, Summary
 
 SCOPES = {
     "slide": "whole slide",
@@ -15,6 +15,8 @@ SCOPES = {
 }
 _STATUSES = {"no_tissue": "no tissue found", "incomplete": "incomplete: no label"}
 _MAX_SHOWN = 16
+MAX_DOUBTED = 12
+"""So many of the regions in doubt are named, each with a close-up."""
 _NAMED_BY_FOLDER = (".dcm", ".zarr")
 
 
@@ -37,7 +39,44 @@ def outcome(summary: Summary) -> str:
         return class_name(summary.label)
     if summary.status == "ok":
         return f"{summary.model.output} only: no label"
+    if found := found_though_incomplete(summary):
+        return f"incomplete: no label, but {class_name(found)} found"
     return _STATUSES.get(summary.status, summary.status)
+
+
+def found_though_incomplete(summary: Summary) -> str | None:
+    """The carcinoma (or lesion, if the model knows no carcinoma) that the readable part of a damaged slide shows."""
+    if summary.status != "incomplete" or not summary.regions:
+        return None
+    region, model = summary.regions[0], summary.model
+    return region.label if region.counts and region.label in (model.carcinoma_classes or model.lesion_classes) else None
+
+
+def worst_first(summary: Summary) -> list[RegionSummary]:
+    """The regions of the most severe class first, and among those the surest."""
+    classes = summary.model.classes
+    return sorted(summary.regions, key=lambda region: (-classes.index(region.label), -region.confidence))
+
+
+def _worse_classes(summary: Summary) -> list[str]:
+    """Those found that would be a worse label, the most severe first, where that is a reason for review."""
+    if summary.label is None or not {"possible_carcinoma", "possible_lesion", "uncertain_class"} & {
+        *summary.review_reasons
+    }:
+        return []
+    model = summary.model
+    worse = model.classes[: model.classes.index(summary.label) : -1]
+    return [
+        name for name in worse if summary.area_mm2[name] and name in (model.carcinoma_classes or model.lesion_classes)
+    ]
+
+
+def doubted(summary: Summary) -> list[RegionSummary]:
+    """The regions on which a review turns, the worst first."""
+    classes, reasons = _worse_classes(summary), summary.review_reasons
+    if summary.label and ("weak_evidence" in reasons or ("uncertain_class" in reasons and not classes)):
+        classes.append(summary.label)
+    return [region for region in worst_first(summary) if region.label in classes]
 
 
 def value_lines(summary: Summary) -> list[str]:
@@ -59,6 +98,8 @@ def headline(summary: Summary) -> str:
 def notes(summary: Summary) -> list[str]:
     """Why the result needs review, then the other findings, as sentences."""
     reasons = [REASONS.get(code, code) for code in summary.review_reasons]
+    if worse := [f"{class_name(name)} ({area(summary.area_mm2[name])} mm²)" for name in _worse_classes(summary)[:3]]:
+        reasons[0] += f" Possibly {' or '.join(worse)}."
     return list(dict.fromkeys([*reasons, *(summary.quality.findings if summary.quality else ())]))
 
 

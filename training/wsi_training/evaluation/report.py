@@ -1,5 +1,6 @@
 """`evaluation.json`, and one page that needs no other file."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
@@ -92,6 +93,8 @@ def write_report(
         "tsne": features and _tsne_panel(features, colours),
         "tile": activations and figures.picture(activations.tile, 300),
         "maps": activations and figures.activation_pictures(activations.maps),
+        # Not commonpath, which refuses images on two drives.
+        "shared_path": os.path.commonprefix([image.path for image in evaluation.images]).rfind(os.sep) + 1,  # noqa: RUF071
         "fewest_groups": FEWEST_GROUPS,
         "max_listed": _MAX_LISTED,
     }

@@ -5,7 +5,7 @@ const { rows, severalModels } = JSON.parse($("#rows").textContent);
 const PAGE = 60;
 const FIGURES = { score: "Score", lesion: "Lesion mm²", tissue: "Tissue mm²" };
 const body = $("tbody"), headers = [...document.querySelectorAll("[data-sort]")];
-const fold = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
+const fold = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().replace(/[\s_-]+/g, " ").trim();
 const byName = new Intl.Collator(undefined, { numeric: true }).compare;
 let shown = [];
 
@@ -18,17 +18,42 @@ function make(tag, properties = {}, ...children) {
 const swatch = (row) => row.colour && make("i", { className: "swatch", style: `background: ${row.colour}` });
 
 const groups = new Map([["all", { name: "All", rows }]]);
+const addGroup = (key, name) => rows.some((row) => row[key]) && groups.set(key, { name, rows: rows.filter((row) => row[key]) });
+addGroup("carcinoma", "any carcinoma");
 rows.forEach((row, at) => {
   row.severity = [-at];
   const key = `${row.status}:${row.outcome}`;
   if (!groups.has(key)) groups.set(key, { name: row.outcome, sample: row, rows: [] });
   groups.get(key).rows.push(row);
 });
-const doubtful = rows.filter((row) => row.review);
-if (doubtful.length) groups.set("review", { name: "needs review", rows: doubtful });
+addGroup("review", "needs review");
 
-// The choices live in the address, so that they outlast a reload or a visit to a report.
-const state = { show: "all", search: "", sort: "severity", order: "descending", ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) };
+// In a search these words ask for a result. Notes use them too, of slides that do not have it.
+const meanings = new Map(rows.filter((row) => row.label).map(({ label }) => [fold(label), (row) => row.label === label]));
+for (const [name, key] of [["carcinoma", "carcinoma"], ["needs review", "review"]]) {
+  const isLabel = meanings.get(name);
+  meanings.set(name, (row) => row[key] || isLabel?.(row));
+}
+
+/** The tests that a row must all pass. */
+function parseSearch(search) {
+  let rest = ` ${fold(search)} `;
+  const tests = [];
+  for (const [phrase, test] of [...meanings].sort(([a], [b]) => b.length - a.length)) {
+    if (rest.includes(` ${phrase} `)) tests.push((row) => test(row) || fold(row.name).includes(phrase));
+    rest = rest.replaceAll(` ${phrase} `, " ");
+  }
+  const text = (row) => (row.text ??= fold([row.name, row.outcome, row.scope, row.note, severalModels ? row.model : ""].join(" ")));
+  return [...tests, ...rest.split(" ").map((word) => (row) => text(row).includes(word))];
+}
+
+// The choices live in the address. The tab keeps them too, with the place in the list, for the way back from a report.
+let left = {};
+try {
+  left = JSON.parse(sessionStorage[location.pathname] ?? "{}");
+  addEventListener("pagehide", () => (sessionStorage[location.pathname] = JSON.stringify({ state, drawn: body.rows.length, scrollY })));
+} catch { /* the browser allows no storage */ }
+const state = { show: "all", search: "", sort: "severity", order: "descending", ...left.state, ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) };
 if (!groups.has(state.show)) state.show = "all";
 
 function rowElement(row) {
@@ -56,10 +81,9 @@ function drawMore(count = PAGE) {
 
 function update(changes) {
   Object.assign(state, changes);
-  const words = fold(state.search).split(/\s+/).filter(Boolean), sign = state.order === "ascending" ? 1 : -1;
-  const text = (row) => (row.text ??= fold([row.name, row.outcome, row.scope, row.note, severalModels ? row.model : ""].join(" ")));
+  const tests = parseSearch(state.search), sign = state.order === "ascending" ? 1 : -1;
   const byFigure = (a, b) => (a && b ? sign * (a[0] - b[0]) : !a - !b); // a slide without the figure goes last
-  shown = groups.get(state.show).rows.filter((row) => words.every((word) => text(row).includes(word)));
+  shown = groups.get(state.show).rows.filter((row) => tests.every((test) => test(row)));
   shown.sort((a, b) => (state.sort === "name" ? sign * byName(a.name, b.name) : byFigure(a[state.sort], b[state.sort])));
   for (const header of headers) header.parentElement.ariaSort = header.dataset.sort === state.sort ? state.order : null;
   const total = `${rows.length.toLocaleString("en")} file${rows.length === 1 ? "" : "s"}.`;
@@ -85,4 +109,7 @@ $("#search").addEventListener("input", ({ target }) => update({ search: target.v
 $("#more button").addEventListener("click", () => drawMore());
 new IntersectionObserver((seen) => seen.at(-1).isIntersecting && drawMore(), { rootMargin: "600px" }).observe($("#more"));
 addEventListener("beforeprint", () => drawMore(Infinity));
+history.scrollRestoration = "manual";
 update();
+drawMore(left.drawn - PAGE > 0 ? left.drawn - PAGE : 0);
+scrollTo(0, left.scrollY);

@@ -31,6 +31,8 @@ def write_index(summaries: Mapping[Path, Summary], path: Path) -> None:
 def severity(summary: Summary) -> tuple[int, int, float]:
     """Carcinoma, then all that has no trustworthy answer, so that it is never buried under healthy slides."""
     model, label = summary.model, summary.label
+    if found := words.found_though_incomplete(summary):
+        return 6, model.classes.index(found) - len(model.classes), summary.area_mm2[found]
     if label is None:
         ranks = {"incomplete": 5, "failed": 4, "ok": 3 if summary.needs_review else 1, "no_tissue": 1, "skipped": -1}
         return ranks[summary.status], 0, 0
@@ -50,13 +52,12 @@ def _note(summary: Summary) -> str:
     if summary.error:
         return words.reason(summary)
     notes = [*words.notes(summary), *(f"{line}." for line in words.value_lines(summary)[:3])]
-    if "possible_carcinoma" in summary.review_reasons:
-        notes.insert(1, f"It covers {words.area(_area_mm2(summary, summary.model.carcinoma_classes))} mm².")
     return " ".join(notes)
 
 
 def _row(folder: Path, summary: Summary, name: str) -> dict[str, object]:
     quality, label = summary.quality, summary.label
+    found = label or words.found_though_incomplete(summary)
     row: dict[str, object] = {
         "name": encodable(name + words.scene_suffix(summary)) if os.sep in name else words.slide_name(summary),
         "status": summary.status,
@@ -65,6 +66,8 @@ def _row(folder: Path, summary: Summary, name: str) -> dict[str, object]:
         "model": summary.model.name,
         "scope": summary.scope and (summary.status == "ok" or summary.scope == "roi") and words.SCOPES[summary.scope],
         "review": summary.needs_review,
+        "label": found and words.class_name(found),
+        "carcinoma": found in summary.model.carcinoma_classes,
         "folder": REPORT_PAGE in summary.files and quote(os.fsencode(folder.name), safe=""),
     }
     if summary.status == "ok" and quality:

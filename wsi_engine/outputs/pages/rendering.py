@@ -31,6 +31,7 @@ def _environment(package: str) -> Environment:
         "number": words.number,
         "score": words.score,
         "hex": to_hex,
+        "css_text": lambda text: "".join(f"\\{ord(letter):x} " for letter in text),
     }
     environment.globals |= {"notice": NOTICE, "scopes": words.SCOPES, "asset": _asset, "script_hash": _script_hash}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}

@@ -15,6 +15,7 @@ const fitted = () => Math.max(width / viewer.clientWidth, height / viewer.client
 const limited = (wanted) => clamp(wanted, 1, Math.max(4, 2 * fitted() / slideScale[0]));
 
 function draw() {
+  if (!viewer.clientWidth) return; // in a hidden frame
   const px = fitted() / zoom;
   const marginX = Math.min(width, viewer.clientWidth * px) / 2, marginY = Math.min(height, viewer.clientHeight * px) / 2;
   x = clamp(x, marginX, width - marginX);
@@ -23,6 +24,7 @@ function draw() {
   viewer.style.setProperty("--px", fitted());
   view.style.setProperty("--px", px);
   viewer.classList.toggle("zoomed", zoom > 1);
+  for (const tag of $$("[data-side]")) tag.classList.toggle("crowded", tag.dataset.side * slideScale[0] < 50 * px);
   for (const hatch of $$("pattern")) set(hatch, { patternTransform: `rotate(45) scale(${px})` });
 
   const longestUm = 140 * px * umPerPx, power = 10 ** Math.floor(Math.log10(longestUm));
@@ -52,15 +54,17 @@ function boxOf(element) {
   return { x: left, y: top, width: right - left, height: bottom - top };
 }
 
-/** Bring a box into the middle, to fill this share of the viewer. */
+/** Bring a box into the middle, to fill this share of the viewer, and mark all that stands for its region. */
 function goTo(element, share = 0.7) {
   const box = boxOf(element);
   x = box.x + box.width / 2;
   y = box.y + box.height / 2;
   zoom = limited(share * fitted() * Math.min(viewer.clientWidth / box.width, viewer.clientHeight / box.height));
   draw();
-  set($("#selection"), box);
-  for (const each of $$("[data-box]")) each.classList.toggle("selected", each === element);
+  const { region } = element.dataset, row = $(`tr[data-region="${region}"]`);
+  set($("#selection"), region && !element.matches("figure") ? { width: 0 } : box);
+  for (const each of $$("[data-box], [data-region]")) each.classList.toggle("selected", region ? each.dataset.region === region : each === element);
+  if (row && row !== element) row.closest(".scroll").scrollTop = row.offsetTop - 100;
   $("#slide").scrollIntoView({ block: "nearest" });
 }
 
@@ -102,6 +106,17 @@ viewer.addEventListener("keydown", (event) => {
 for (const button of $$("[data-zoom]")) button.addEventListener("click", () => zoomBy(+button.dataset.zoom));
 for (const place of $$("[data-box]:not(figure)")) place.addEventListener("click", () => goTo(place));
 
+// Paper shows the whole slide, since nothing on it would say what part a crop is.
+let onScreen;
+addEventListener("beforeprint", () => {
+  onScreen = [x, y, zoom];
+  zoomBy(0);
+});
+addEventListener("afterprint", () => {
+  [x, y, zoom] = onScreen;
+  draw();
+});
+
 // The heatmap.
 
 const allClasses = heat.getAttribute("href"), slider = $("#opacity");
@@ -129,14 +144,22 @@ const percents = new Map(facts.ramp.map((rgb, percent) => [`${rgb},255`, percent
 const maps = facts.maps.map(({ src }) => Object.assign(new Image(), { src }));
 const probe = Object.assign(document.createElement("canvas"), { width: 1, height: 1 }).getContext("2d", { willReadFrequently: true });
 
-/** Name the likeliest classes of the cell at a point, or the chosen value. */
+const leftOut = $$("[data-left-out]").map((mask) => Object.assign(new Image(), { src: mask.getAttribute("href"), alt: mask.dataset.leftOut }));
+
+function colourAt(point, image, extent) {
+  probe.clearRect(0, 0, 1, 1);
+  probe.drawImage(image, -Math.floor(point.x / extent.width * image.width), -Math.floor(point.y / extent.height * image.height));
+  return probe.getImageData(0, 0, 1, 1).data;
+}
+
+/** Name the likeliest classes of the cell at a point, the chosen value, or why the point was left out. */
 function readOut(point) {
-  const cells = heat.getBBox();
-  const found = maps.map((map, at) => {
-    probe.clearRect(0, 0, 1, 1);
-    probe.drawImage(map, -Math.floor(point.x / cells.width * map.width), -Math.floor(point.y / cells.height * map.height));
-    return { ...facts.maps[at], percent: percents.get(String(probe.getImageData(0, 0, 1, 1).data)) };
-  });
+  const reason = leftOut.findLast((mask) => colourAt(point, mask, facts)[0]);
+  if (reason) {
+    $("#readout").textContent = reason.alt;
+    return;
+  }
+  const found = maps.map((map, at) => ({ ...facts.maps[at], percent: percents.get(String(colourAt(point, map, heat.getBBox()))) }));
   if (facts.areValues) {
     const { name, percent, range: [low, high] } = found[$("[name=layer]:checked").value];
     $("#readout").textContent = percent === undefined ? "" : `${name} ≈ ${+(low + (high - low) * percent / 100).toPrecision(3)}`;

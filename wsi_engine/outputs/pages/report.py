@@ -1,5 +1,6 @@
 """`report.html`: one slide's result in one file that can be mailed, so it names no folder of this machine."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path, PurePath
 
@@ -13,9 +14,10 @@ from wsi_engine.outputs.pages.layers import make_layers
 from wsi_engine.outputs.pages.rendering import data_uri, render
 from wsi_engine.outputs.painting import VEIL_OPACITY, scale_bar, tint_opacity, to_jpeg
 from wsi_engine.slide.base import COPY_AGAIN
-from wsi_engine.summary import RegionSummary, Summary
 
 _MAX_LISTED = 200
+_ALWAYS_NUMBERED = 12
+"""Other regions show their numbers once they are large enough on the screen."""
 
 
 def write_report(analysis: Analysis, path: Path) -> None:
@@ -24,7 +26,8 @@ def write_report(analysis: Analysis, path: Path) -> None:
     counts = {}
     if card.output == "classes":
         counts = dict(zip(card.classes, tile_counts(analysis.heatmap.values).tolist(), strict=True))
-    facts = layers["facts"]
+    facts, doubted = layers["facts"], words.doubted(summary)
+    featured = {*range(1, _ALWAYS_NUMBERED + 1), *(close_up.region for close_up in analysis.close_ups)}
     context = {
         "summary": summary,
         "card": card,
@@ -39,7 +42,11 @@ def write_report(analysis: Analysis, path: Path) -> None:
         "deciding": deciding,
         "tile_counts": deciding.tile_counts if deciding else counts,
         "notes": words.notes(summary),
-        "doubted": _doubted(summary),
+        "doubted": doubted[: words.MAX_DOUBTED],
+        "more_doubted": len(doubted[words.MAX_DOUBTED :]),
+        "featured": featured,
+        "listed": [region for region in summary.regions if region.id <= _MAX_LISTED or region.id in featured],
+        "found": words.found_though_incomplete(summary),
         "slide_tissue_mm2": analysis.survey.area_mm2(analysis.survey.tissue),
         "tiles": analysis.close_ups,
         "tile_pictures": [data_uri("jpeg", to_jpeg(close_up.pixels)) for close_up in analysis.close_ups],
@@ -49,25 +56,17 @@ def write_report(analysis: Analysis, path: Path) -> None:
         "opacity": tint_opacity(card),
         "tint_note": words.tint_note(summary),
         "veil_opacity": VEIL_OPACITY,
-        "max_listed": _MAX_LISTED,
     }
     write_text(path, render("report", context))
 
 
-def _doubted(summary: Summary) -> list[RegionSummary]:
-    """The regions that would give a more severe label if they counted, where that is a reason for review."""
-    if not {"possible_carcinoma", "possible_lesion", "uncertain_class"} & set(summary.review_reasons):
-        return []
-    model = summary.model
-    worse = set(model.classes[model.classes.index(summary.label) + 1 :]) if summary.label else set()
-    worse &= set(model.carcinoma_classes or model.lesion_classes)
-    return sorted((region for region in summary.regions if region.label in worse), key=lambda region: -region.area_mm2)
-
-
-def _by_test(accuracy: Mapping[str, float]) -> dict[str, dict[str, float]]:
-    """Figures named "test: measure" stand together, so that each test is named once."""
-    tests: dict[str, dict[str, float]] = {}
+def _by_test(accuracy: Mapping[str, float]) -> dict[str, dict[str, str]]:
+    """Figures named "test: measure" stand together, so that each test is named once. "measure, of N" is a count."""
+    tests: dict[str, dict[str, str]] = {}
     for name, value in accuracy.items():
         test, _, measure = name.rpartition(": ")
-        tests.setdefault(test, {})[measure] = value
+        figure = f"{round(value, 3):g}"
+        if count := re.fullmatch(r"(.*), (of \d+)", measure):
+            measure, figure = count[1], f"{figure} {count[2]}"
+        tests.setdefault(test, {})[measure[:1].upper() + measure[1:]] = figure
     return tests
