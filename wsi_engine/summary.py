@@ -64,10 +64,13 @@ class ModelSummary(_Record):
     output: Output = "classes"
     values: tuple[str, ...] = ()
     features: int | None = None
+    encoder_sha256: str | None = None
+    """Of an encoder's graph and weights alone."""
 
     @classmethod
-    def of(cls, card: Card, sha256: str) -> Self:
-        return cls(sha256=sha256, **{name: getattr(card, name) for name in cls.model_fields if name != "sha256"})
+    def of(cls, card: Card, sha256: str, encoder_sha256: str | None = None) -> Self:
+        facts = {name: getattr(card, name) for name in cls.model_fields if not name.endswith("sha256")}
+        return cls(sha256=sha256, encoder_sha256=encoder_sha256 or None, **facts)
 
     @property
     def columns(self) -> list[str]:

@@ -24,12 +24,13 @@ class Handler(BaseHTTPRequestHandler):
         history = self.server.repositories.get(name, {})
         commit = next(reversed(history), None) if revision == "main" else revision
         content = history.get(commit, {}).get(file)
-        self.send_response(404 if content is None else 200)
+        is_gated = name == "MahmoodLab/UNI2-h"
+        self.send_response(401 if is_gated else 404 if content is None else 200)
         if commit in history:
             self.send_header("X-Repo-Commit", commit)
         if content is None:
             problem = "Entry" if commit in history else "Revision" if history else "Repo"
-            self.send_header("X-Error-Code", f"{problem}NotFound")
+            self.send_header("X-Error-Code", "GatedRepo" if is_gated else f"{problem}NotFound")
         else:
             self.send_header("ETag", f'"{hashlib.sha1(content).hexdigest()}"')
         self.send_header("Content-Length", str(len(content or b"")))
@@ -116,6 +117,13 @@ def test_an_unknown_name_and_no_network(hub, offline, cause):
     assert done.returncode == 2
     assert done.stderr.splitlines()[-1].startswith("Error: lab/missing: is no folder here, and the hub")
     assert cause in done.stderr
+
+
+def test_a_gated_encoder_says_how_to_get_access(hub, slide):
+    done = hub.call("embed", slide, "--model", "uni2-h")
+    assert done.returncode == 2
+    assert "is gated. Ask for access at https://huggingface.co/MahmoodLab/UNI2-h" in done.stderr
+    assert "HF_TOKEN" in done.stderr
 
 
 @pytest.mark.parametrize(

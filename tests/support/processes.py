@@ -4,12 +4,21 @@ import os
 import subprocess
 import sys
 import time
+from unittest import mock
+
+from wsi_engine.cli.app import app
 
 COMMAND = [sys.executable, "-m", "wsi_engine"]
 
 
 def wsi_engine(*arguments, **options):
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+
+
+def in_this_process(*arguments):
+    """The exit code of a command that imports nothing anew. Its errors are raised."""
+    with mock.patch("wsi_engine.cli.run._start"):
+        return app([str(each) for each in arguments], standalone_mode=False) or 0
 
 
 def wait_until(condition, timeout_s=60):

@@ -14,6 +14,7 @@ from wsi_engine.errors import UsageError, WsiEngineError
 
 _COMMANDS = {
     "run": "wsi_engine.cli.run:run",
+    "embed": "wsi_engine.cli.run:embed",
     "tile": "wsi_engine.cli.run:tile",
     "info": "wsi_engine.cli.info:info",
     "models": "wsi_engine.cli.models:models",

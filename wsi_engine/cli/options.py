@@ -15,6 +15,10 @@ Inputs = Annotated[
     list[str],
     typer.Argument(metavar="INPUT", help="Slides, images, tile stores, folders, or CSV lists with a `path` column."),
 ]
+TilePx = Annotated[
+    int | None, typer.Option("--tile", metavar="PX", help="The side of an encoder's tiles. Default: its own.")
+]
+TileMpp = Annotated[float | None, typer.Option(metavar="X", help="The um/px of an encoder's tiles. Default: 0.5.")]
 
 
 def _model_names() -> list[str]:

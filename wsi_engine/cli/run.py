@@ -1,17 +1,18 @@
-"""`wsi-engine run` and `wsi-engine tile`."""
+"""`wsi-engine run`, `embed` and `tile`."""
 
 import json
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from wsi_engine.cli.options import Inputs, with_options
+from wsi_engine.cli.options import Inputs, TileMpp, TilePx, with_options
 from wsi_engine.common.names import INDEX_PAGE
+from wsi_engine.common.text import printable
 from wsi_engine.execution.tuning import tune_process
 from wsi_engine.options import Options
 
@@ -40,6 +41,42 @@ def run(inputs: Inputs, options: Options, as_json: AsJson = False) -> None:
     if statuses["ok"] or statuses["incomplete"]:
         print(NOTICE, file=sys.stderr)
     _exit(statuses)
+
+
+@with_options(without=("output", "model", "fusion"))
+def embed(
+    inputs: Inputs,
+    model: Annotated[
+        str,
+        typer.Option(metavar="ENCODER", help="A short name such as phikon-v2, a hub name, a folder or an ONNX file."),
+    ],
+    options: Options,
+    output: Annotated[str, typer.Option("--output", "-o", metavar="DIR", help="Folder for the files.")] = "features",
+    tile_px: TilePx = None,
+    tile_mpp: TileMpp = None,
+    scaling: Annotated[
+        str | None, typer.Option(metavar="KIND", help="What an ONNX file takes: imagenet, 0..1, -1..1 or 0..255.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Embed each tile of tissue, and write NAME.h5 for each slide. Finished slides are not done again."""
+    _start()
+    from wsi_engine.model.encoders.cache import load_encoder
+    from wsi_engine.pipeline.batch import run_batch
+    from wsi_engine.slide.sources import find_sources
+
+    find_sources(inputs)  # a wrong list is refused before gigabytes are fetched
+    encoder = load_encoder(model, tile_px, tile_mpp, scaling)
+    print(printable(f"Encoder: {encoder.reference} (licence: {encoder.card.licence})"), file=sys.stderr)
+
+    def lines(summary: "Summary") -> list[str]:
+        if as_json:
+            return [summary.to_json()]
+        if summary.status == "no_tissue":
+            return [f"{summary.slide}: no tissue found, so it has no file"]
+        return [f"{summary.output}.h5: {summary.tiles} x {encoder.card.features}"] if summary.status == "ok" else []
+
+    _exit(_show(run_batch, inputs, replace(options, output=output, model=encoder.reference), lines))
 
 
 @with_options(without=("fusion", "backend"))

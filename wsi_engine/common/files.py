@@ -1,5 +1,6 @@
 """Writing files so that a reader sees the old content or the new, never a part."""
 
+import os
 import shutil
 import uuid
 import zlib
@@ -35,6 +36,19 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    """Give a large file a second name. It is copied between disks, and on those that have no hard links."""
+    try:
+        target.hardlink_to(source.resolve())
+    except OSError:
+        shutil.copy2(source, target)
+
+
+def cache_folder() -> Path:
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return Path(os.environ.get("WSI_ENGINE_CACHE") or caches / "wsi-engine").expanduser().absolute()
 
 
 def size_bytes(path: Path) -> int:

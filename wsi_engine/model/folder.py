@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from wsi_engine.common.files import write_text
+from wsi_engine.common.files import link_or_copy, write_text
 from wsi_engine.errors import ModelError, UsageError, explain
 from wsi_engine.model.card import Card
 from wsi_engine.model.hub import Repository, hub_repository
@@ -37,6 +37,8 @@ class Model:
     """Of the card, every graph and the weights together."""
     hub_name: str | None = None
     """With the commit, if it came from the hub."""
+    graph_sha256: str = ""
+    """Of an encoder's graph and weights alone, which tells its features from another's. Empty for other models."""
 
     @property
     def graph_path(self) -> Path:
@@ -87,11 +89,15 @@ def _load(find: Callable[[str], Path]) -> Model:
     try:
         text = card_path.read_bytes()
         card = Card.model_validate_json(text.decode("utf-8-sig"))
-        digest = hashlib.sha256(text)
+        digest = hashlib.sha256(b"" if card.features else text)
         for file, used in ((GRAPH_FILE, True), (WEIGHTS_FILE, card.external_weights), (INT8_GRAPH_FILE, card.int8)):
             if used:
                 with find(file).open("rb") as content:
                     hashlib.file_digest(content, lambda: digest)
+        graph_sha256 = ""
+        if card.features:
+            graph_sha256 = digest.hexdigest()
+            digest.update(text)
     except OSError as error:
         remedy = "Copy the whole model folder again." if card_path.is_file() else _HOW_TO_MAKE
         raise ModelError(f"{error.filename}: {explain(error)}. {remedy}") from error
@@ -101,13 +107,19 @@ def _load(find: Callable[[str], Path]) -> Model:
         raise ModelError(
             f"{card_path}: {explain(error)}. Correct the card, or upgrade wsi-engine if a later release wrote it."
         ) from error
-    return Model(card_path.parent, card, digest.hexdigest())
+    return Model(card_path.parent, card, digest.hexdigest(), graph_sha256=graph_sha256)
 
 
 def write_card(folder: Path, card: Card) -> Model:
     """Write the card of a model whose graph is in `folder`."""
     write_text(folder / CARD_FILE, card.model_dump_json(indent=2) + "\n")
     return load_model(folder.resolve())
+
+
+def link_graph(model: Model, folder: Path) -> None:
+    """Put a model's graph and weights into another model's folder."""
+    for path in filter(None, (model.graph_path, model.weights_path)):
+        link_or_copy(path, folder / path.name)
 
 
 @contextmanager

@@ -49,10 +49,16 @@ class Repository:
             status = getattr(getattr(cause, "response", None), "status_code", None)
             if not local and (isinstance(error, errors.EntryNotFoundError) or (status == 404 and self._has_answered)):
                 return None
+            if isinstance(cause, errors.GatedRepoError):
+                raise ModelError(
+                    f"{self.name}: is gated. Ask for access at https://huggingface.co/{self.name}; once it is granted, "
+                    "set HF_TOKEN to a token from https://huggingface.co/settings/tokens."
+                ) from error
             raise ModelError(
                 f"{self.name}: is no folder here, and the hub does not give its {file} "
                 f"({f'HTTP status {status}' if status else explain(cause)[:200]}). "
-                "Check the name and the network; for a private or gated model, set HF_TOKEN."
+                "Check the name and the network. For a private or gated model, ask for access at "
+                f"https://huggingface.co/{self.name}, and set HF_TOKEN."
             ) from error
         self._revision, self._has_answered = Path(found).parent.name, True
         return Path(found)

@@ -13,10 +13,11 @@ def write_features(analysis: Analysis, path: Path) -> None:
     """`coords` are the tiles' top left corners, in canvas pixels."""
     import h5py
 
-    card, grid, tiles = analysis.card, analysis.tiles.grid, analysis.tiles.tiles
-    frame, name = grid.frame, PurePath(slide_name(analysis.summary).split("/")[0]).stem
+    summary, card, grid, tiles = analysis.summary, analysis.card, analysis.tiles.grid, analysis.tiles.tiles
+    frame, name = grid.frame, PurePath(slide_name(summary).split("/")[0]).stem
     with h5py.File(path, "w") as file:
-        file.attrs["status"] = analysis.summary.status
+        file.attrs.update(status=summary.status, scope=summary.scope, stain=summary.settings.stain)
+        file.attrs["encoder_sha256"] = summary.model.encoder_sha256 or ""
         coords = file.create_dataset("coords", data=grid.slide_boxes(tiles)[:, :2] + frame.bounds[:2])
         coords.attrs.update(
             name=name,

@@ -126,6 +126,9 @@ class Job:
 
     @property
     def pixels_key(self) -> str:
+        if self.card.features:  # whatever else the card says, so that another head on them costs no inference
+            encoder = (self.model.graph_sha256, self.card.tile_px, self.card.mpp, self.card.stain)
+            return _hash(self._slide.survey_key, encoder, self._pixels[1:])
         return _hash(self._slide.survey_key, self._pixels)
 
     @property
@@ -183,7 +186,7 @@ class Job:
             scenes=self.source.scenes,
             output="",
             status="failed",
-            model=ModelSummary.of(self.card, self.model.sha256),
+            model=ModelSummary.of(self.card, self.model.sha256, self.model.graph_sha256),
             settings=settings,
             versions=_versions(),
             key=self._key(slide.default_mpp),

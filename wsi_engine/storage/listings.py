@@ -18,6 +18,7 @@ from wsi_engine.outputs.pages.index import write_index
 from wsi_engine.outputs.qupath import write_qupath_script
 from wsi_engine.outputs.slides_csv import write_slides_csv
 from wsi_engine.storage.edits import checksum, is_edited, keep_edited, read_checksums
+from wsi_engine.storage.feature_links import link_features
 from wsi_engine.storage.output_folder import SKIPPED, has_left
 from wsi_engine.summary import Summary
 
@@ -107,6 +108,7 @@ def _write_all(root: Path, summaries: dict[Path, Summary]) -> None:
             with suppress(OSError):
                 if not is_edited(root / name, known):
                     remove(root / name)  # it may show a label that no longer holds
+    link_features(root, summaries)
 
 
 def _warn(path: Path, error: OSError) -> None:

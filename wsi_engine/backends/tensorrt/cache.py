@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import platform
 import re
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from wsi_engine.backends.base import Precision
+from wsi_engine.common import files
 from wsi_engine.common.files import UNREADABLE, atomic, write_text
 from wsi_engine.common.version import __version__
 from wsi_engine.errors import BackendError, explain
@@ -28,8 +28,7 @@ class _Record(BaseModel):
 
 
 def cache_folder() -> Path:
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return Path(os.environ.get("WSI_ENGINE_CACHE") or caches / "wsi-engine").expanduser().absolute() / "engines"
+    return files.cache_folder() / "engines"
 
 
 class Entry:

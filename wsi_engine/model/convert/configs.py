@@ -12,7 +12,7 @@ from wsi_engine.model.convert.facts import Facts
 
 CONFIG_FILE = "config.json"
 _MAX_BYTES = 5_000_000
-_NO_OPTION = re.compile(r"^(num_classes|in_chans|zero_init_last)$|drop")
+NO_OPTION = re.compile(r"^(num_classes|in_chans|zero_init_last)$|drop")
 """Among timm's arguments: those that the weights tell, and those that matter only in training."""
 
 
@@ -71,7 +71,7 @@ class _Timm(BaseModel):
         names, size = self.label_names, self.pretrained_cfg.input_size
         if isinstance(names, dict):
             names = [names[index] for index in sorted(names)]
-        options = {name: value for name, value in self.model_args.items() if not _NO_OPTION.search(name)}
+        options = {name: value for name, value in self.model_args.items() if not NO_OPTION.search(name)}
         return {
             "architecture": self.architecture,
             "architecture_options": options,

@@ -51,7 +51,7 @@ class Checkpoint:
         self._preprocessing = preprocessing
         self._arguments = _arguments(path, facts, preprocessing)
         name = self._arguments.architecture
-        weights = _read_weights(path)
+        weights = read_weights(path)
         with foreign_errors(f"{path}: does not fit timm's {name}", _OTHER_WAYS):
             weights, self._outputs = _find_classifier(weights, name)
             options: dict[Any, Any] = self._arguments.options
@@ -87,7 +87,7 @@ def _arguments(path: Path, facts: Facts, preprocessing: Preprocessing) -> TimmAr
         raise ModelError(f"{path}: {explain(error)[:400]}. {_OTHER_WAYS}") from error
 
 
-def _read_weights(path: Path) -> Mapping[str, Any]:
+def read_weights(path: Path) -> Mapping[str, Any]:
     try:
         with warnings.catch_warnings(action="ignore"):
             return timm.models.load_state_dict(str(path), weights_only=True)

@@ -15,7 +15,7 @@ from wsi_engine.model.networks.base import Arguments, Network
 from wsi_engine.model.networks.multiscale import MultiscaleArguments, MultiscaleCnn, MultiscaleSvm, SvmArguments
 from wsi_engine.model.weights import load_graph
 
-NAMES = ("multiscale-cnn", "multiscale-svm", "multilevel", "ensemble", "timm")
+NAMES = ("multiscale-cnn", "multiscale-svm", "multilevel", "ensemble", "timm", "encoder")
 UNUSED_WEIGHTS = "unused_weights"
 """The graph's metadata under this key lists the network's weights that play no part in its result."""
 
@@ -25,10 +25,12 @@ def _kind(name: str) -> tuple[type[Any], type[Arguments]]:
         raise ValueError(f"no network is named {name}; there are: {', '.join(NAMES)}")
     if name.startswith("multiscale"):
         return (MultiscaleCnn, MultiscaleArguments) if name == "multiscale-cnn" else (MultiscaleSvm, SvmArguments)
-    from wsi_engine.model.networks import ensemble, timm_based  # importing timm takes a second
+    from wsi_engine.model.networks import encoder, ensemble, timm_based  # importing timm takes a second
 
     if name == "ensemble":
         return ensemble.Ensemble, ensemble.EnsembleArguments
+    if name == "encoder":
+        return encoder.Encoder, encoder.EncoderArguments
     if name == "multilevel":
         return timm_based.Multilevel, timm_based.MultilevelArguments
     return timm_based.TimmClassifier, timm_based.ClassifierArguments

@@ -26,14 +26,13 @@ Option = Literal[
     "reg_tokens",
 ]
 """The options of `timm.create_model` that a card may set. They shape a network; none names a file or an address."""
+Options = dict[Option, bool | int | float | tuple[int, int] | Literal["", "avg", "token"] | None]
 
 
 class TimmArguments(Arguments):
     architecture: str = Field(pattern=r"^[a-z0-9_]+$")
     """A name in timm's own list. Names on a hub are refused: building from a card fetches nothing."""
-    options: dict[Option, bool | int | float | tuple[int, int] | Literal["", "avg", "token"] | None] = Field(
-        default_factory=dict
-    )
+    options: Options = Field(default_factory=dict)
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[Spread, Spread, Spread] = (0.229, 0.224, 0.225)
 
