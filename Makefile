@@ -3,11 +3,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+LOWEST := .cache/lowest
+LOWEST_TESTS := tests/slide/test_odd_files.py tests/slide/test_scenes.py tests/slide/test_variants.py \
+	tests/pipeline/test_tile_store.py tests/test_annotations.py tests/cli/test_run.py::test_a_terminal_shows_a_progress_bar \
+	tests/pipeline/test_cluster.py::test_a_cluster_gives_exactly_the_local_result
 DEMO := .cache/CMU-1-Small-Region.svs
 SLIDE ?= $(DEMO)
 export SLIDE
 
-.PHONY: run test check bench gpu-check
+.PHONY: run test test-lowest check bench gpu-check
 
 run: $(VENV)/.core $(if $(filter $(DEMO),$(SLIDE)),$(DEMO))
 	@if [ "$$SLIDE" = "$(DEMO)" ]; then echo "The demo slide is skin, not breast: it shows the outputs, not the accuracy."; fi
@@ -15,6 +19,11 @@ run: $(VENV)/.core $(if $(filter $(DEMO),$(SLIDE)),$(DEMO))
 
 test: check $(VENV)/.tensorrt
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(TESTS)
+
+# A quick part of the core's tests, on the lowest version of each library that pyproject.toml allows.
+# That of imagecodecs cannot write the HTJ2K test file.
+test-lowest: $(LOWEST)/.installed
+	PYTHONDONTWRITEBYTECODE= $(LOWEST)/bin/pytest -p no:cacheprovider -k 'not htj2k' $(LOWEST_TESTS)
 
 check: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -40,6 +49,13 @@ $(VENV)/.core: pyproject.toml | $(BIN)/python
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(PIP) install --editable '.[dev]'
 	touch $@ $(VENV)/.core
+
+$(LOWEST)/.installed: pyproject.toml | $(BIN)/python
+	$(PIP) install uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) hypothesis pytest pytest-timeout
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[models]'
+	touch $@
 
 # TensorRT-RTX builds engines without a GPU, and the lean bindings show the runtime's names. The tests that need them
 # skip where NVIDIA has no wheels.
