@@ -11,7 +11,7 @@ import pytest
 
 import wsi_engine
 from tests.support.by_hand import FEATURES, VALUES, analyse, write
-from tests.support.synthetic import corrupt_tile, lesion_slide
+from tests.support.synthetic import corrupt_tile, lesion_slide, write_scenes
 from wsi_engine.common.names import QUPATH_SCRIPT
 
 QUOTED = 'it\'s ${1+1} "x".1.svs'
@@ -26,6 +26,7 @@ def root(tmp_path_factory, colour_model):
         lesion_slide(root / "slides" / name, label)
     corrupt_tile(root / "slides/cut.svs", 0, 200, 200)
     lesion_slide(root / "slides/unscaled.svs", mpp=None)
+    write_scenes(root / "slides/two.ome.tif", "invasive", "benign")
     store = wsi_engine.tile(lesion_slide(root / "stored.svs"), model=colour_model, output=root / "stores")
     wsi_engine.run_many([root / "slides", store], model=colour_model, output=root / "results")
     for card in (VALUES, FEATURES):
@@ -59,6 +60,7 @@ def test_each_image_gets_its_own_result_once(root):
         "failed": {"image": "slides/unscaled.svs"},
         "stored": {"image": "stored.svs"},
         "values": {"image": "values.svs", "width": 600, "height": 400},
+        "scene": {"image": "slides/two.ome.tif", "width": 704, "height": 512},
         "features": {"image": "features.svs"},
     }
     (root / "steps.json").write_text(
@@ -79,6 +81,7 @@ def test_each_image_gets_its_own_result_once(root):
         ["in_situ"],
         ["invasive"],
     ]
+    assert seen["scene"]["entry"] == "benign (scene)"
     assert seen["incomplete"]["entry"] == "incomplete, no label (slide), needs review"
     assert (seen["values"]["entry"], seen["values"]["tiles"]) == ("values only, no label (slide)", 6)
     assert "gives features" in seen["features"]["said"]

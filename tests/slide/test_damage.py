@@ -74,6 +74,20 @@ def test_a_fragment_that_the_smaller_levels_lack_is_found(tmp_path, colour_model
     assert summary.regions[0].label == "invasive"
 
 
+@pytest.mark.parametrize("fill", [GLASS, 0, None])
+def test_a_fragment_that_only_the_models_level_lacks_is_found(tmp_path, fill):
+    pixels = picture(8200, 1024, ("normal", (0, 0, 1024, 1024)), ("invasive", (5120, 256, 5520, 700)))
+    pixels[:, :1024:5] -= 40
+    path, middle = write_tiff(tmp_path / "a.tif", pixels, compression="jpeg"), resize(pixels, 4100, 512)
+    if fill is not None:
+        middle[:, 2200:] = fill
+    for level in (middle, resize(pixels, 2050, 256)):
+        tifffile.imwrite(path, level, append="force", tile=(128, 128), compression="jpeg", subfiletype=1, metadata=None)
+    model = write_colour_model(tmp_path / "coarse", mpp=2, tile_width_px=64, tile_height_px=64)
+    summary = run(path, model, tmp_path / "out")
+    assert (summary.status, summary.label) == (("ok", "invasive") if fill is None else ("incomplete", None))
+
+
 def test_an_empty_tile_is_glass_unless_the_overview_shows_tissue_there(wide, tmp_path, colour_model):
     drop_tiles(wide, 0, lambda x, _: x >= 1024)
     assert run(wide, colour_model, tmp_path / "out").status == "ok"

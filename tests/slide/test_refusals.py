@@ -5,6 +5,7 @@ import struct
 import zlib
 
 import cv2
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -32,11 +33,22 @@ def huge_png(path):
     path.write_bytes(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
 
 
-def vast_tiles(path):
+def vast_tiles(path, side=16_000):
     write_tiff(path, TISSUE, tile=512, compression="png")
     with tifffile.TiffFile(path, mode="r+") as tiff:
         for name in ("ImageWidth", "ImageLength", "TileWidth", "TileLength"):
-            tiff.pages[0].tags[name].overwrite(16_000)
+            tiff.pages[0].tags[name].overwrite(side if "Tile" in name else 16_000)
+
+
+def piped_vms(path):
+    path.write_text(
+        "[Virtual Microscope Specimen]\nNoLayers=1\nNoJpegColumns=1\nNoJpegRows=1\nImageFile=a.jpg\nMapFile=a.jpg\n"
+    )
+    os.mkfifo(path.with_name("a.jpg"))
+
+
+def animation(path):
+    Image.fromarray(TISSUE).save(path, save_all=True, append_images=[Image.fromarray(TISSUE // 2)])
 
 
 def dark_field(path):
@@ -74,6 +86,10 @@ CASES = {
     "grey.svs": (lambda path: write_svs(path, TISSUE[..., 1], compression=33005), "1 channel"),
     "a.vsi": (lambda path: write_tiff(path, TISSUE), "Olympus VSI format, which is not supported.*bfconvert"),
     "vast-tiles.tif": (vast_tiles, "limit is 8,192 px"),
+    "large-tiles.tif": (lambda path: vast_tiles(path, 8000), "more than 4,096 px square, which is not supported"),
+    "piped.vms": (piped_vms, "a.jpg is a pipe"),
+    "animation.png": (animation, "is an animation"),
+    "12-bit.jpg": (lambda path: path.write_bytes(imagecodecs.jpeg8_encode(TISSUE * np.uint16(16))), "not supported"),
     "fifo.vms": (os.mkfifo, "neither a slide's file"),
     "vast.tif": (lambda path: huge_tiff(path, 2_000_000, 128), "limit is 500,000 px"),
     "vast-untiled.tif": (lambda path: huge_tiff(path, 40_000, None), "600 megapixels"),

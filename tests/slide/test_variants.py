@@ -67,6 +67,22 @@ def described(path, text, **options):
     tifffile.imwrite(path, PIXELS, tile=(TILE, TILE), description=description, metadata=None, **options)
 
 
+def volume(path):
+    tifffile.imwrite(path, np.stack(STACK), volumetric=True, tile=(1, TILE, TILE), metadata=None, **SCALED)
+
+
+def sub_directories(path):
+    with tifffile.TiffWriter(path) as writer:
+        writer.write(PIXELS, tile=(TILE, TILE), subifds=1, description="Aperio Image|MPP = 0.5", metadata=None)
+        writer.write(shrunk(PIXELS, 2), tile=(TILE, TILE), subfiletype=1, metadata=None)
+
+
+def called_overview(path):
+    path.mkdir()
+    for name, pixels, mpp in (("a.dcm", OTHER, 1000), ("b.dcm", PIXELS, 0.5)):
+        write_dicom(path / name, [pixels], mpp, ImageType=["DERIVED", "PRIMARY", "OVERVIEW", "NONE"])
+
+
 def hot_pixels(path):
     samples = PIXELS * np.uint16(4)
     samples[::97, ::89] = 65535
@@ -130,6 +146,10 @@ VARIANTS = {
     "named.ome.tif": (lambda path: channels(path, [2, 0, 1], Name=["TL Blue", "TL Red", "TL Green"]), 1),
     "coloured.ome.tif": (lambda path: channels(path, [2, 1, 0], Color=[65535, 16711935, -16776961]), 1),
     "stack.ome.tif": (lambda path: tifffile.imwrite(path, np.stack(STACK), metadata=OME | {"axes": "ZYXS"}), 1),
+    "stack.tif": (lambda path: tifffile.imwrite(path, np.stack(STACK), metadata={"axes": "ZYXS"}, **SCALED), 1),
+    "stack-in-a-page.tif": (volume, 1),
+    "alpha.ome.tif": (lambda path: channels(path, [0, 2, 1, 0], Name=["Alpha", "Blue", "Green", "Red"]), 1),
+    "aperio-with-sub-directories.tif": (sub_directories, 2),
     "cmyk.tif": (lambda path: Image.fromarray(PIXELS).convert("CMYK").save(path, dpi=(50_800, 50_800)), 1),
     "hot-pixels.tif": (hot_pixels, 1),
     "halved.tif": (lambda path: described(path, "9000x9000 [0,100 1440x1120]"), 1),
@@ -142,6 +162,7 @@ VARIANTS = {
     "dicom-sparse-stack": (partial(series, planes=STACK, keep=every, items=3), 3),
     "dicom-file-a-plane": (file_a_plane, 1),
     "dicom-in-two-files": (in_two_files, 1),
+    "dicom-called-overview": (called_overview, 1),
     "dicom-tagged-rgb": (partial(series, colours="RGB"), 3),
     "dicom-raw": (dicom(np.ndarray.tobytes, uid.ExplicitVRLittleEndian), 3),
     "dicom-implicit": (dicom(lambda tile: ycbcr(tile).data, uid.ImplicitVRLittleEndian, "YBR_FULL", keep=every), 3),
@@ -160,6 +181,7 @@ VARIANTS = {
     "stack.zarr": (lambda path: write_zarr(path, STACK), 2),
     "sharded.ome.zarr": (lambda path: write_zarr(path, [PIXELS], 3, shards=(1, 3, 1, 512, 512)), 2),
     "bgr-12-bit.zarr": (lambda path: write_zarr(path, [PIXELS[..., ::-1] * np.uint16(16)], channels=BGR), 2),
+    "alpha.zarr": (lambda path: write_zarr(path, [cv2.cvtColor(PIXELS, cv2.COLOR_RGB2RGBA)]), 2),
     "bioformats2raw": (bioformats2raw, 2),
 }
 
@@ -189,11 +211,20 @@ def test_every_level_shows_the_picture_at_its_scale(tmp_path, name):
         assert bool(info.scale_doubt) == (name == "halved.tif")
 
 
-@pytest.mark.parametrize("name", ["a.jp2", "a.j2k", "a.webp"])
+@pytest.mark.parametrize("name", ["a.jp2", "a.j2k", "ycbcr.j2k", "a.webp"])
 def test_other_pictures_are_read(tmp_path, name):
-    Image.fromarray(PIXELS).save(tmp_path / name, lossless=True)
+    Image.fromarray(ycbcr(PIXELS) if "ycbcr" in name else PIXELS).save(tmp_path / name, lossless=True)
     with opened(tmp_path / name) as reader:
-        assert difference(reader, reader.info.levels[0], PIXELS) == 0
+        assert difference(reader, reader.info.levels[0], PIXELS) <= ("ycbcr" in name)
+
+
+def test_an_ndpi_file_says_which_of_its_focal_planes_was_read(data, tmp_path):
+    path = shutil.copyfile(data / "slides/test3-DAPI-2-(387).ndpi", tmp_path / "a.ndpi")
+    with tifffile.TiffFile(path) as tiff:
+        depth_at = tiff.pages[3].tags[65424].valueoffset
+    overwrite(path, depth_at, b"\x40")
+    with opened(path) as reader:
+        assert reader.info.notes == ("Of 2 focal planes, the one that the scanner focused on was analysed.",)
 
 
 @pytest.mark.parametrize("stored", [SOLID, ycbcr(SOLID)], ids=["rgb", "ycbcr"])

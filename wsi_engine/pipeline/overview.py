@@ -8,7 +8,7 @@ from wsi_engine.analysis.survey import is_stained
 from wsi_engine.common.arrays import Mask, Pixels
 from wsi_engine.execution.mapping import Map, batches
 from wsi_engine.slide.base import Level, Reader, cheapest_level
-from wsi_engine.slide.integrity.hidden_tissue import find_hidden_tissue
+from wsi_engine.slide.integrity.hidden_tissue import find_hidden_tissue, lacks_tissue
 from wsi_engine.slide.mosaic import WHITE, Losses, Mosaic, filled, tiles_of
 
 _TILES_A_TASK = 48
@@ -37,7 +37,9 @@ def read_overview(reader: Reader, width_px: int, height_px: int, *, each: Map) -
         shown, _, _ = read(coarser)
         lost = ~scanned & is_stained(shown, WHITE) & shown.any(axis=2)
         overview[lost], scanned[lost] = shown[lost], True
-    if level.stored > 0 and (hidden := find_hidden_tissue(reader, overview)):
+    between = [each for each in levels if each.shrink == 1 and 0 < each.stored < level.stored]
+    hidden = find_hidden_tissue(reader, overview) if level.stored > 0 else []
+    if hidden or any(lacks_tissue(reader, each, overview) for each in between):
         # The slide gets no label, since the model too may read a level that lacks it. Lesions there are still listed.
         finest = cheapest_level(
             tuple(each for each in levels if each.stored == 0), level.downsample_x, level.downsample_y

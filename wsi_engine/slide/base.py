@@ -113,22 +113,22 @@ class Reader(Protocol):
     def close(self) -> None: ...
 
 
-def check_size(path: Path, width_px: int, height_px: int, *, tiled: bool) -> None:
+def check_size(path: Path, width_px: int, height_px: int, *, tiled: bool, remedy: str = RESAVE) -> None:
     """Refuse a size past our limits, before anything is allocated for it."""
     claim = f"{path}: claims to be {width_px:,} x {height_px:,} px"
     if min(width_px, height_px) < 1 or max(width_px, height_px) > MAX_SIDE_PX:
         raise UnsupportedError(f"{claim}; the limit is {MAX_SIDE_PX:,} px a side. If that is true, export it in parts.")
     if not tiled and width_px * height_px > MAX_UNTILED_PX:
         raise UnsupportedError(
-            f"{claim}; the limit for an untiled image is {MAX_UNTILED_PX // 10**6} megapixels. {RESAVE}"
+            f"{claim}; the limit for an untiled image is {MAX_UNTILED_PX // 10**6} megapixels. {remedy}"
         )
 
 
-def check_tile_size(path: Path, width_px: int, height_px: int) -> None:
+def check_tile_size(path: Path, width_px: int, height_px: int, remedy: str = "Save it with smaller tiles.") -> None:
     if width_px * height_px > MAX_TILE_SIDE_PX**2:
         raise UnsupportedError(
             f"{path}: has tiles of {width_px:,} x {height_px:,} px; the limit is {MAX_TILE_SIDE_PX:,} px square. "
-            + RESAVE
+            + remedy
         )
 
 

@@ -86,11 +86,11 @@ def holds_ycbcr(pixels: Pixels) -> bool | None:
 
 
 def rgb_order(names: Sequence[str], colours: Sequence[Sequence[int]]) -> list[int]:
-    """Which of three channels are red, green and blue: by their names, else their display colours, else as stored."""
+    """Which channels are red, green and blue: by their names, else their display colours, else the first three."""
     found = (re.search(r"(?<![a-z])(red|green|blue|[rgb]$)(?![a-z])", name.lower()) for name in names)
-    by_name = ["rgb".index(match[1][0]) for match in found if match]
-    by_colour = [int(np.argmax(colour)) for colour in colours if np.count_nonzero(colour) == 1]
+    by_name = [match and "rgb".index(match[1][0]) for match in found]
+    by_colour = [int(np.argmax(colour)) if np.count_nonzero(colour) == 1 else None for colour in colours]
     for primaries in (by_name, by_colour):
-        if sorted(primaries) == [0, 1, 2]:
+        if all(primaries.count(primary) == 1 for primary in range(3)):
             return [primaries.index(primary) for primary in range(3)]
     return [0, 1, 2]

@@ -100,7 +100,8 @@ class Mosaic:
     def _cached_tile(self, level: Level, column: int, row: int) -> Pixels | None:
         key = (level.stored, level.shrink, column, row)
         if key not in self._cache:
-            if len(self._cache) > max(16, _CACHE_BYTES // (level.tile_width_px * level.tile_height_px * 3)):
+            fit = _CACHE_BYTES // (level.tile_width_px * level.tile_height_px * 3)
+            if len(self._cache) > max(fit, min(16, 4 * fit), 3):
                 self._cache.popitem(last=False)
             self._cache[key] = self._tile(level, column, row)
         self._cache.move_to_end(key)

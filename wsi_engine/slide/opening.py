@@ -24,8 +24,11 @@ UNREAD_FORMATS = {
     ".isyntax": ("Philips iSyntax", EXPORT),
     ".kfb": ("KFBIO", EXPORT),
     ".lif": ("Leica LIF", CONVERT),
+    ".mds": ("Motic MDS", EXPORT),
+    ".mdsx": ("Motic MDSX", EXPORT),
     ".nd2": ("Nikon ND2", CONVERT),
     ".sdpc": ("Sqray SDPC", EXPORT),
+    ".tmap": ("UNIC TMAP", EXPORT),
     ".vsi": ("Olympus VSI", CONVERT),
     ".zvi": ("Zeiss ZVI", CONVERT),
 }

@@ -17,7 +17,7 @@ JPEG_START = b"\xff\xd8"
 JPEG_2000_START = b"\xff\x4f\xff\x51"
 _END = b"\xff\xd9"
 _MARKER = re.compile(rb"\xff[\xc0-\xfe]")
-_FRAMES, _SCAN, _JFIF, _ADOBE = (0xC0, 0xC1, 0xC2), 0xDA, 0xE0, 0xEE
+_FRAMES, _LOSSLESS, _SCAN, _JFIF, _ADOBE = (0xC0, 0xC1, 0xC2), 0xC3, 0xDA, 0xE0, 0xEE
 _ADOBE_SEGMENT = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
 """Its next byte says whether the components are YCbCr."""
 _ZERO_RUN = bytes(1024)
@@ -47,6 +47,13 @@ def jpeg_says_ycbcr(stream: bytes) -> bool | None:
     if _ADOBE in segments:
         return segments[_ADOBE][11:12] == b"\x01"
     return False if frame[6::3] == b"RGB" else None
+
+
+def is_ordinary_jpeg(stream: bytes) -> bool:
+    """Whether it is neither lossless nor of 12 bits."""
+    return not any(
+        each[1] == _LOSSLESS or (each[1] in _FRAMES and each[4:5] == b"\x0c") for each in _jpeg_segments(stream)
+    )
 
 
 def decode_jpeg(stream: bytes, **options: Any) -> Pixels:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
+from wsi_engine.slide.base import MAX_SCAN_MPP
 from wsi_engine.slide.files import open_file
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ class Header:
     """0 for a label or overview picture."""
     pyramid: str = ""
     """Tells the scans of one series apart, where it has several."""
+    is_fine_overview: bool = False
+    """Called an overview, but with the scale of a scan. Bio-Formats writes a scan that has no pyramid so."""
 
 
 def read_tags(file: BinaryIO) -> "FileDataset":
@@ -31,6 +34,17 @@ def read_tags(file: BinaryIO) -> "FileDataset":
     from pydicom.filereader import read_partial
 
     return read_partial(file, stop_when=lambda tag, *_: tag >= _PER_FRAME_GROUPS)
+
+
+def stated_mpp(tags: "FileDataset") -> tuple[float, float] | None:
+    for group in tags.get("SharedFunctionalGroupsSequence", []):
+        for measures in group.get("PixelMeasuresSequence", []):
+            if (spacing := measures.get("PixelSpacing")) and all(spacing):
+                return float(spacing[1]) * 1000, float(spacing[0]) * 1000  # that of the rows comes first
+    width_mm, height_mm = tags.get("ImagedVolumeWidth"), tags.get("ImagedVolumeHeight")
+    if width_mm and height_mm:
+        return width_mm * 1000 / tags.TotalPixelMatrixColumns, height_mm * 1000 / tags.TotalPixelMatrixRows
+    return None
 
 
 def read_header(path: Path) -> Header | None:
@@ -55,8 +69,11 @@ def _read_header(path: Path, *_version: int) -> Header | None:
                 tags = read_tags(file)
                 if tags.SOPClassUID != _WHOLE_SLIDE_CLASS:
                     return Header("")
-                width_px = int(tags.TotalPixelMatrixColumns) if "VOLUME" in tags.ImageType else 0
-                return Header(str(tags.SeriesInstanceUID), width_px, str(tags.get("PyramidUID", "")))
+                series, pyramid = str(tags.SeriesInstanceUID), str(tags.get("PyramidUID", ""))
+                if "VOLUME" in tags.ImageType:
+                    return Header(series, int(tags.TotalPixelMatrixColumns), pyramid)
+                mpp = stated_mpp(tags) if "OVERVIEW" in tags.ImageType else None
+                return Header(series, is_fine_overview=bool(mpp and max(mpp) <= MAX_SCAN_MPP))
         except (
             InvalidDicomError,
             BytesLengthException,

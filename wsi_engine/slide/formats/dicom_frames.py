@@ -14,7 +14,7 @@ from pydicom import FileDataset, encaps, uid
 from wsi_engine.common.arrays import Indices
 from wsi_engine.slide.base import EXPORT, check_size, check_tile_size, not_brightfield, unsupported
 from wsi_engine.slide.files import SharedFile
-from wsi_engine.slide.formats.dicom import read_tags
+from wsi_engine.slide.formats.dicom import read_tags, stated_mpp
 from wsi_engine.slide.formats.direct import tile_counts
 
 _CODECS: dict[str, Sequence[str]] = {
@@ -57,14 +57,7 @@ class Instance:
 
     @property
     def mpp(self) -> tuple[float, float] | None:
-        for group in self.tags.get("SharedFunctionalGroupsSequence", []):
-            for measures in group.get("PixelMeasuresSequence", []):
-                if (spacing := measures.get("PixelSpacing")) and all(spacing):
-                    return float(spacing[1]) * 1000, float(spacing[0]) * 1000  # that of the rows comes first
-        width_mm, height_mm = self.tags.get("ImagedVolumeWidth"), self.tags.get("ImagedVolumeHeight")
-        if width_mm and height_mm:
-            return width_mm * 1000 / self.size_px[0], height_mm * 1000 / self.size_px[1]
-        return None
+        return stated_mpp(self.tags)
 
 
 def read_instance(path: Path, file: BinaryIO) -> Instance:

@@ -142,18 +142,17 @@ def _spacing_key(instance: Instance) -> tuple[int, ...]:
 def _scans(path: Path) -> list[list[Path]]:
     """The files of each scan in the series of this file, finest first."""
     own = read_header(path)
+    parts = series_in(path.parent).get(own.series, []) if own else []
+    headers = {part: header for part in parts if (header := read_header(part))}
     found: dict[str, list[Path]] = {}
-    for part in series_in(path.parent).get(own.series, []) if own else []:
-        if (header := read_header(part)) and header.scan_width_px:
+    for part, header in headers.items():
+        if header.scan_width_px:
             found.setdefault(header.pyramid, []).append(part)
-    if not found:
-        raise SlideError(f"{path}: its DICOM series has only a label or preview here. Put all its files in one folder.")
     if "" in found:  # then the identifiers do not tell which file belongs where
-        widths = {
-            part: header.scan_width_px for parts in found.values() for part in parts if (header := read_header(part))
-        }
-        return [sorted(widths, key=lambda part: -widths[part])]
-    return list(found.values())
+        return [[part for part, header in headers.items() if header.scan_width_px]]
+    if scans := list(found.values()) or [[part] for part, header in headers.items() if header.is_fine_overview]:
+        return scans
+    raise SlideError(f"{path}: its DICOM series has only a label or preview here. Put all its files in one folder.")
 
 
 def _lacks_frames(parts: Sequence[Instance]) -> bool:

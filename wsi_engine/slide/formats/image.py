@@ -14,10 +14,10 @@ from PIL import BmpImagePlugin, ImageFile, Jpeg2KImagePlugin, JpegImagePlugin, P
 from wsi_engine.common.arrays import Pixels
 from wsi_engine.errors import NotASlideError
 from wsi_engine.geometry.grid import Box
-from wsi_engine.slide.base import NOT_BRIGHTFIELD, Level, SlideInfo, TileError, check_size
-from wsi_engine.slide.colour import cmyk_converter, to_rgb
+from wsi_engine.slide.base import NOT_BRIGHTFIELD, Level, SlideInfo, TileError, check_size, unsupported
+from wsi_engine.slide.colour import cmyk_converter, from_ycbcr, holds_ycbcr, to_rgb
 from wsi_engine.slide.files import open_file
-from wsi_engine.slide.formats.codecs import JPEG_2000_START, check_jpeg_2000, decode_jpeg
+from wsi_engine.slide.formats.codecs import JPEG_2000_START, check_jpeg_2000, decode_jpeg, is_ordinary_jpeg
 
 _TILE_PX = 1024
 _MIN_DPI = 2500
@@ -79,6 +79,8 @@ def open_scene(path: Path, scene: int) -> ImageReader:
     with open_file(path) as file:
         content = file.read()
     kind, header = image_format(content[:16]) or "", None
+    if kind == "jpeg" and not is_ordinary_jpeg(content):
+        raise unsupported(path, "is a 12-bit or lossless JPEG", "Save it as a PNG or TIFF.")
     with warnings.catch_warnings(action="ignore"):
         if kind == "png":
             width_px, height_px, colour_type = struct.unpack_from(">IIxB", content, 16)
@@ -91,10 +93,14 @@ def open_scene(path: Path, scene: int) -> ImageReader:
     check_size(path, width_px, height_px, tiled=False)
     if is_grey:
         raise NotASlideError(f"{path}: is a grey image, not brightfield colour. {NOT_BRIGHTFIELD}")
+    if getattr(header, "is_animated", False):
+        raise unsupported(path, "is an animation", "Save each of its pictures as a file.")
     x, y = header.info.get("dpi", (0, 0)) if header else (0, 0)
     mpp = (25_400 / float(x), 25_400 / float(y)) if min(x, y) > _MIN_DPI else None
     levels, bounds = untiled_levels(width_px, height_px), Box(0, 0, width_px, height_px)
     pixels = to_rgb(_decode(kind, content, header))
+    if kind == "jpeg2000" and holds_ycbcr(pixels):  # a bare stream does not say what its components are
+        pixels = from_ycbcr(pixels)
     doubts = check_raw_rows(pixels) if kind == "bmp" else ()
     return ImageReader(SlideInfo(path, kind, "image", levels, bounds, mpp, plain=True, doubts=doubts), pixels)
 

@@ -43,7 +43,7 @@ class ZarrImage(TiledImage):
         self._array, self._axes, self._plane, self._order = array, axes, plane, order
         shape, chunk = dict(zip(axes, array.shape, strict=True)), dict(zip(axes, array.chunks, strict=True))
         size_px, tile_px = (shape["x"], shape["y"]), (min(chunk["x"], shape["x"]), min(chunk["y"], shape["y"]))
-        if shape.get("c") != 3:
+        if shape.get("c") not in (3, 4):  # a fourth is alpha
             raise not_brightfield(path, f"it has {shape.get('c', 1)} channel(s), not RGB")
         if array.dtype.kind != "u" or array.dtype.itemsize > 2:
             raise unsupported(path, f"has {array.dtype} samples", "Save it as 8- or 16-bit RGB.")
@@ -78,7 +78,7 @@ class ZarrImage(TiledImage):
     def _samples(self, box: Box) -> NDArray[Any]:
         """A box in this image's own pixels, as (y, x, RGB)."""
         at: dict[str, slice | int] = {
-            "c": slice(3),
+            "c": slice(max(self._order) + 1),
             "y": slice(box.top, box.bottom),
             "x": slice(box.left, box.right),
             **self._plane,

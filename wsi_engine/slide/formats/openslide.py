@@ -1,6 +1,7 @@
 """Scanners' own formats, through OpenSlide."""
 
 import math
+import os
 from collections import deque
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -41,6 +42,7 @@ class OpenSlideReader:
         self._failures = 0
         self.stored: dict[int, StoredImage] = {}
         """Levels whose bytes we can see, to refuse damaged tiles that OpenSlide would decode."""
+        _refuse_pipes(path)
         slide = self._open()
         self._idle = deque([slide])
         self._downsamples = slide.level_downsamples
@@ -107,3 +109,11 @@ class OpenSlideReader:
         self.files.close()
         while self._idle:
             self._idle.pop().close()
+
+
+def _refuse_pipes(path: Path) -> None:
+    """OpenSlide would wait for ever on a pipe among the data files that an index names."""
+    folder = {".mrxs": path.with_suffix(""), ".vms": path.parent, ".vmu": path.parent}.get(path.suffix.lower())
+    for part in folder.iterdir() if folder else ():
+        if part.is_fifo() and (folder != path.parent or os.fsencode(part.name) in path.read_bytes()):
+            raise SlideError(f"{path}: its part {part.name} is a pipe, not a file. {COPY_AGAIN}")

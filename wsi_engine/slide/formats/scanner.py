@@ -1,6 +1,6 @@
 """Opening a scanner's file: OpenSlide describes it, we check that it is whole, and decode what we can ourselves."""
 
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,6 +24,7 @@ _TIFF_VENDORS = ("aperio", "leica", "philips", "trestle", "ventana")
 _PAGE_A_LEVEL = ("aperio", "philips")
 _PLAIN_TIFFS = ("aperio", "leica")
 """Vendors whose tiles do not overlap and whose scale is in the TIFF's own tags, so that they need no driver."""
+_NDPI_DEPTH = 65424
 _OTHER_COLOURS = 20
 """A mean difference, in 8-bit levels, that no rounding explains."""
 
@@ -67,9 +68,13 @@ def _open_with_openslide(path: Path) -> Reader:
         images = []
         if reference.info.format in _TIFF_VENDORS:
             images = _read_directories(reference)
+            if reference.info.format == "aperio" and not images:  # a converter has kept only the description
+                return tiff.open_scene(path, 0)
         else:
             reference.info = replace(
-                reference.info, damage=_find_missing_parts(reference) or _probe_level_ends(reference)
+                reference.info,
+                damage=_find_missing_parts(reference) or _probe_level_ends(reference),
+                notes=_note_focal_planes(path) if reference.info.format == "hamamatsu" else (),
             )
         reader = _direct_reader(reference, images) or reference
         busy = images[0].busiest_boxes() if images else find_busy_boxes(reader)
@@ -127,6 +132,18 @@ def _try_reading(reader: Reader, box: Box) -> Pixels | None:
     mosaic = Mosaic(reader)
     pixels = mosaic.window(reader.info.levels[0], box)
     return None if mosaic.losses.findings else pixels
+
+
+def _note_focal_planes(path: Path) -> tuple[str, ...]:
+    """Of an NDPI file's planes, OpenSlide reads the one at no offset from the scanner's own focus."""
+    depths = set()
+    with suppress(ValueError), ExitStack() as files, tiff.parsed(path, files) as (directories, _):
+        depths = {page.tags.valueof(_NDPI_DEPTH) for page in all_pages(directories)} - {None}
+    return (
+        (f"Of {len(depths)} focal planes, the one that the scanner focused on was analysed.",)
+        if len(depths) > 1
+        else ()
+    )
 
 
 def _find_missing_parts(reader: OpenSlideReader) -> tuple[str, ...]:

@@ -39,10 +39,11 @@ def open_scene(path: Path, scene: int) -> Reader:
     with ExitStack() as files, parsed(path, files) as (tiff, file):
         scans = find_scans(path, tiff, file)
         base, *smaller = scans[scene]
-        planes = [TiffImage(path, file, pages) for pages in base.planes]
-        plane, notes = sharpest_plane(path, planes)
-        images = [planes[plane]]
-        images += [TiffImage(path, file, each.planes[plane], images[0].bits) for each in smaller]
+        depths = range(base.page.imagedepth)
+        planes = [TiffImage(path, file, pages, depth=depth) for pages in base.planes for depth in depths]
+        sharpest, notes = sharpest_plane(path, planes)
+        (plane, depth), images = divmod(sharpest, len(depths)), [planes[sharpest]]
+        images += [TiffImage(path, file, each.planes[plane], images[0].bits, depth) for each in smaller]
         whole = Box(0, 0, *base.size_px)
         bounds = _bounds(path, images) if is_tiled(base.page) and not tiff.is_ome else whole
         info = SlideInfo(

@@ -43,7 +43,8 @@ class Candidate:
 
 def find_images(path: Path, tiff: TiffFile) -> list[Candidate]:
     """In the file's order."""
-    if not (tiff.is_ome or tiff.is_imagej):
+    names_axes = tiff.is_shaped and any({"Z", "C"} & set(each.get("axes", "")) for each in tiff.shaped_metadata or ())
+    if not (tiff.is_ome or tiff.is_imagej or names_axes):
         pages = [page for page in all_pages(tiff) if page.imagewidth and page.imagelength]
         # Some writers mark every page as reduced.
         full_px = max((page.imagewidth for page in pages), default=0)
@@ -90,7 +91,7 @@ def _sorted_pages(
     last = [axes.index(axis) for axis in inner if axis in axes]
     numbers = np.moveaxis(np.arange(len(pages)).reshape(shape), last, range(-len(last), 0))
     numbers = numbers.reshape(-1, sizes.get("Z", 1), sizes.get("C", 1))
-    if sizes.get("C") == 3:
+    if sizes.get("C") in (3, 4):  # a fourth is alpha
         numbers = numbers[..., order]
     return [[[pages[number] for number in plane] for plane in picture] for picture in numbers.tolist()]
 

@@ -10,7 +10,16 @@ from numpy.typing import NDArray
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFrame, TiffPage
 
 from wsi_engine.common.arrays import Pixels
-from wsi_engine.slide.base import EXPORT, RESAVE, TileError, check_size, check_tile_size, not_brightfield, unsupported
+from wsi_engine.slide.base import (
+    EXPORT,
+    MAX_TILE_SIDE_PX,
+    RESAVE,
+    TileError,
+    check_size,
+    check_tile_size,
+    not_brightfield,
+    unsupported,
+)
 from wsi_engine.slide.colour import cmyk_converter, to_8_bits, to_rgb
 from wsi_engine.slide.files import SharedFile
 from wsi_engine.slide.formats.codecs import (
@@ -48,14 +57,22 @@ class TiffImage(StoredImage):
     """One image of a TIFF: a page, or those of red, green and blue. Strips count as tiles of the image's width."""
 
     def __init__(
-        self, path: Path, file: SharedFile, pages: Sequence[TiffPage | TiffFrame], bits: int | None = None
+        self,
+        path: Path,
+        file: SharedFile,
+        pages: Sequence[TiffPage | TiffFrame],
+        bits: int | None = None,
+        depth: int = 0,
     ) -> None:
+        """`depth` picks a focal plane, where one page holds several."""
         page = self._page = cast(TiffPage, pages[0].keyframe)
         _check(path, page, len(pages))
         tile_px = (page.tilewidth, page.tilelength) if page.is_tiled else (page.imagewidth, page.rowsperstrip)
-        planes = len(pages) * page.shaped[0]
-        offsets = np.array([each.dataoffsets for each in pages], np.int64).reshape(planes, -1)
-        counts = np.array([each.databytecounts for each in pages], np.int64).reshape(planes, -1)
+        planes, depth = len(pages) * page.shaped[0], min(depth, page.imagedepth - 1)
+        offsets, counts = (
+            np.array(table, np.int64).reshape(planes, page.imagedepth, -1)[:, depth]
+            for table in ([each.dataoffsets for each in pages], [each.databytecounts for each in pages])
+        )
         super().__init__(file, (page.imagewidth, page.imagelength), tile_px, offsets, counts)
         self.is_planar = planes > 1
         self._codec = _CODECS.get(page.compression)
@@ -123,8 +140,14 @@ class TiffImage(StoredImage):
 
 def _check(path: Path, page: TiffPage, pages: int) -> None:
     """Refuse an image of this many pages that we cannot read."""
-    check_size(path, page.imagewidth, page.imagelength, tiled=is_tiled(page))
-    check_tile_size(path, page.tilewidth, page.tilelength)
+    # libvips reads TIFFs with libtiff, which has few of the codecs that make a tile an image of its own.
+    remedy = EXPORT if _CODECS.get(page.compression) in ("png", "jpegxl", "jpegxr") else RESAVE
+    check_size(path, page.imagewidth, page.imagelength, tiled=page.is_tiled, remedy=remedy)
+    check_tile_size(path, page.tilewidth, page.tilelength, remedy)
+    if page.is_tiled and not is_tiled(page) and page.imagewidth * page.imagelength > MAX_TILE_SIDE_PX**2:
+        raise unsupported(path, "is a large image with tiles of more than 4,096 px square", remedy)
+    if page.tiledepth > 1:
+        raise unsupported(path, "has tiles that span several focal planes", EXPORT)
     samples = page.samplesperpixel
     in_colour = {
         PHOTOMETRIC.PALETTE: samples == 1,

@@ -1,12 +1,16 @@
 """Tissue that level 0 has and a smaller level lacks. A tile's byte count says where to look for it."""
 
+from collections.abc import Callable
+from typing import Any
+
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from wsi_engine.common.arrays import Pixels
 from wsi_engine.geometry.grid import Box
 from wsi_engine.geometry.resample import resize
-from wsi_engine.slide.base import Reader, cheapest_level
+from wsi_engine.slide.base import Level, Reader, cheapest_level
 from wsi_engine.slide.mosaic import Mosaic
 
 _BLANK_RANGE = 20
@@ -24,8 +28,8 @@ def find_hidden_tissue(reader: Reader, overview: Pixels) -> list[tuple[int, int]
     if base.byte_counts is None:
         return []
     darkest, brightest = (
-        _by_tile(overview, bounds, base.byte_counts.shape, (base.tile_width_px, base.tile_height_px), each)
-        for each in (np.minimum, np.maximum)
+        _by_tile(_spread(overview, spread), bounds, base, extreme)
+        for spread, extreme in ((cv2.erode, np.minimum), (cv2.dilate, np.maximum))
     )
     is_blank = (brightest - darkest <= _BLANK_RANGE) & (base.byte_counts > 0)
     if not is_blank.any():
@@ -52,13 +56,44 @@ def find_hidden_tissue(reader: Reader, overview: Pixels) -> list[tuple[int, int]
     return hidden
 
 
-def _by_tile(
-    overview: Pixels, bounds: Box, shape: tuple[int, ...], tile_px: tuple[int, int], extreme: np.ufunc
-) -> Pixels:
-    """The darkest or brightest green in and just around each of level 0's tiles, by row and column."""
-    spread = cv2.erode if extreme is np.minimum else cv2.dilate
-    values = np.asarray(spread(cv2.extractChannel(overview, 1), np.ones((3, 3), np.uint8)), np.uint8)
-    for axis, (start, length) in enumerate(((bounds.top, bounds.height), (bounds.left, bounds.width))):
-        edges = (np.arange(shape[axis]) * tile_px[1 - axis] - start) * values.shape[axis] // length
-        values = extreme.reduceat(values, np.clip(edges, 0, values.shape[axis] - 1), axis)
+def lacks_tissue(reader: Reader, level: Level, overview: Pixels) -> bool:
+    """Whether a level is blank where an overview from a smaller one shows tissue. A model may read just that level."""
+    counts, bounds = level.byte_counts, reader.info.bounds
+    if counts is None:
+        return False
+    brightest = _spread(overview, cv2.dilate)
+    is_tissue = (brightest < np.percentile(brightest[::8, ::8], 99) - 2 * _DARKER) & (brightest > 10)
+    tissue_px = _by_tile(is_tissue.astype(np.int32), bounds, level, np.add) * (counts > 0)
+    places = np.argwhere(tissue_px > _MIN_SHARE * tissue_px.max())
+    if not len(places):
+        return False
+    cost = (counts - counts[counts > 0].min())[tuple(places.T)] / tissue_px[tuple(places.T)]
+    cheap = np.argsort(cost, kind="stable")[: min(_PATIENCE, np.count_nonzero(cost < np.median(cost) / 2))]
+    mosaic = Mosaic(reader)
+    for row, column in places[cheap].tolist():
+        area = level.tile_box(column, row).scaled(level.downsample_x, level.downsample_y).intersect(bounds)
+        box = area.moved(-bounds.left, -bounds.top).scaled(
+            overview.shape[1] / bounds.width, len(overview) / bounds.height
+        )
+        if (tissue := is_tissue[box.top : box.bottom, box.left : box.right]).any():
+            window = mosaic.window(level, area.scaled(1 / level.downsample_x, 1 / level.downsample_y))
+            green = _spread(resize(window, tissue.shape[1], len(tissue)), cv2.erode).astype(int)
+            is_lost = (green > brightest[box.top : box.bottom, box.left : box.right] + _DARKER) | (window.max() < 10)
+            if (tissue & is_lost).mean() > _MIN_SHARE:
+                return True
+    return False
+
+
+def _spread(picture: Pixels, spread: Callable[..., Any]) -> Pixels:
+    """The darkest or brightest green around each pixel, since levels may be off by one."""
+    return np.asarray(spread(cv2.extractChannel(picture, 1), np.ones((3, 3), np.uint8)), np.uint8)
+
+
+def _by_tile(values: NDArray[Any], bounds: Box, level: Level, reduce: np.ufunc) -> NDArray[Any]:
+    """An overview's values, reduced to one for each of a level's tiles."""
+    down = np.arange(0, level.height_px, level.tile_height_px) * level.downsample_y - bounds.top
+    across = np.arange(0, level.width_px, level.tile_width_px) * level.downsample_x - bounds.left
+    for axis, shares in enumerate((down / bounds.height, across / bounds.width)):
+        length = values.shape[axis]
+        values = reduce.reduceat(values, np.clip(shares * length, 0, length - 1).astype(int), axis)
     return values
