@@ -24,6 +24,7 @@ from benchmarks.measure import (
     with_summaries,
 )
 from benchmarks.networks import imported_resnet, in_8_bits, random_model
+from benchmarks.remote import remote
 from benchmarks.slides import Layout, images_of
 from wsi_engine.model import load_model
 
@@ -209,5 +210,5 @@ def training(bench: Bench) -> None:
 
 GROUPS = {
     group.__name__: group
-    for group in (headline, sizes, images, formats, models, resnet, settings, ways_in, cluster, flow, training)
+    for group in (headline, sizes, images, formats, models, resnet, settings, ways_in, cluster, remote, flow, training)
 }

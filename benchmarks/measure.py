@@ -44,13 +44,13 @@ class Timing:
         return self.tiles / self.seconds
 
 
-def time_process(*command: object, fresh: bool = True) -> Timing:
+def time_process(*command: object, fresh: bool = True, environment: dict[str, str] = ENVIRONMENT) -> Timing:
     """With `fresh`, nothing is left in OUT for the command to reuse."""
     if fresh:
         shutil.rmtree(OUT, ignore_errors=True)
     with tempfile.NamedTemporaryFile("r") as meter:
         arguments = [sys.executable, "-S", "-c", _METER, meter.name, *map(str, command)]
-        done = subprocess.run(arguments, capture_output=True, text=True, env=ENVIRONMENT)
+        done = subprocess.run(arguments, capture_output=True, text=True, env=environment)
         if done.returncode:
             raise SystemExit(f"{' '.join(arguments[5:])} failed:\n{done.stderr[-3000:]}")
         return Timing(*map(float, meter.read().split()), done.stdout)

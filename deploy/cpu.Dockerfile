@@ -1,7 +1,7 @@
 # From the repository's root: docker build -f deploy/cpu.Dockerfile -t wsi-engine:cpu .
 FROM python:3.11-slim-bookworm
 
-RUN --mount=type=bind,target=/src pip install --no-cache-dir "/src[flows]"
+RUN --mount=type=bind,target=/src pip install --no-cache-dir "/src[flows,remote]"
 
 # Everything that is written goes under /tmp or into a mounted folder, so that any user id serves.
 ENV HOME=/tmp \

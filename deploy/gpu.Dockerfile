@@ -2,7 +2,7 @@
 # CUDA and TensorRT come as wheels. The driver is the host's, lent by the NVIDIA Container Toolkit (--gpus all).
 FROM python:3.11-slim-bookworm
 
-RUN --mount=type=bind,target=/src pip install --no-cache-dir "/src[flows,gpu,tensorrt]" \
+RUN --mount=type=bind,target=/src pip install --no-cache-dir "/src[flows,gpu,remote,tensorrt]" \
     && mkdir --mode=1777 /cache
 
 # Everything that is written goes under /tmp or into a mounted folder, so that any user id serves.

@@ -18,6 +18,7 @@ from shapely.geometry.base import BaseGeometry
 from wsi_engine.common import names
 from wsi_engine.common.arrays import Floats, Indices
 from wsi_engine.common.files import UNREADABLE, size_bytes
+from wsi_engine.common.remote.path import as_path
 from wsi_engine.common.text import encodable
 from wsi_engine.errors import SlideError, UsageError, explain
 from wsi_engine.options import PathLike
@@ -96,7 +97,7 @@ class Result:
 
     @property
     def slide(self) -> Path:
-        return Path(self.summary.slide)
+        return as_path(self.summary.slide)
 
     @property
     def output(self) -> Path:

@@ -3,13 +3,13 @@
 import logging
 import math
 import os
-from pathlib import Path
 from types import ModuleType
 from typing import Annotated
 
 import typer
 
 from wsi_engine.cli.options import with_options
+from wsi_engine.common.remote.path import as_path
 from wsi_engine.common.text import printable
 from wsi_engine.errors import UsageError, needs_extra
 from wsi_engine.execution.tuning import tune_process
@@ -37,7 +37,7 @@ def serve(options: Options, keep_tiles: KeepTiles = False, limit: Limit = _LIMIT
 @app.command()
 @with_options()
 def watch(
-    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where scans arrive; searched recursively.")],
+    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="Where scans arrive; searched recursively.")],
     options: Options,
     settle: Annotated[float, typer.Option(metavar="SECONDS", help="How long a scan must lie still.")] = 30,
     patience: Annotated[
@@ -53,7 +53,7 @@ def watch(
             raise UsageError(f"--{name} {seconds:g} is out of range. Give a number of seconds, 0 or more.")
     service = _load_service()
     serving = service.Serving(options, keep_tiles, limit, port)
-    service.watch(folder.expanduser().resolve(), serving, settle_s=settle, patience_s=patience)
+    service.watch(as_path(folder).resolve(), serving, settle_s=settle, patience_s=patience)
 
 
 class _Lines(logging.Formatter):

@@ -9,6 +9,7 @@ from urllib.parse import unquote_to_bytes
 
 from pydantic import Field
 
+from wsi_engine.common.remote.path import RemotePath, as_path
 from wsi_engine.common.signatures import spread_options
 from wsi_engine.model import load_model
 from wsi_engine.options import Options, PathLike
@@ -38,9 +39,10 @@ def as_parameters(options: Options, *, keep_tiles: bool) -> dict[str, Any]:
 
 def path_as_text(path: Path) -> str:
     """JSON cannot hold a name that is not valid Unicode, so an unusual one travels as a file URI."""
-    return str(path) if str(path).isprintable() else path.as_uri()
+    return str(path) if str(path).isprintable() or isinstance(path, RemotePath) else path.as_uri()
 
 
 def path_from_text(text: PathLike) -> Path:
-    text = os.fspath(text)
-    return Path(os.fsdecode(unquote_to_bytes(text.removeprefix(_URI))) if text.startswith(f"{_URI}/") else text)
+    if os.fspath(text).startswith(f"{_URI}/"):
+        return Path(os.fsdecode(unquote_to_bytes(os.fspath(text).removeprefix(_URI))))
+    return as_path(text)

@@ -7,19 +7,24 @@ import uuid
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 import wsi_engine
 from tests.support import results
 from tests.support.colour_model import write_colour_model
+from tests.support.object_store import ObjectStore
 from tests.support.synthetic import lesion_slide, overwrite, picture, write_scenes, write_tiff
+from wsi_engine.common.remote import client
+from wsi_engine.common.remote.path import as_path
 from wsi_engine.errors import TransientError
 from wsi_engine.options import Options
 from wsi_engine.pipeline.engine import Engine
 from wsi_engine.slide.opening import open_slide
 from wsi_engine.slide.sources import find_one
 from wsi_engine.storage.output_folder import SlideFolder, prepare_output
+from wsi_flows.parameters import path_as_text, path_from_text
 from wsi_flows.watch import arrivals, probe, watcher
 from wsi_flows.watch.watcher import Outcome, Watcher
 
@@ -327,3 +332,24 @@ def test_a_file_with_several_scenes_is_one_scan_and_an_unsupported_one_is_not_wa
     (lab.scans / "b.vsi").write_bytes(b"II*\0")
     assert lab.wait() == ["a.ome.tif", "b.vsi"] and "broke off" not in caplog.text
     assert [row["label"] for row in results.table(lab.output)] == ["normal", "invasive"]
+
+
+def test_a_prefix_is_watched_by_its_listing_and_through_an_outage(lab, monkeypatch, caplog):
+    monkeypatch.setattr(client, "_WAITS_S", ())
+    folder, lab.scans = lab.scans, as_path("s3://bucket/scans")
+    with ObjectStore(folder.parent) as server, mock.patch.dict(os.environ, server.environment(), clear=True):
+        lab.restart()
+        assert lab.wait() == []
+        lesion_slide(folder / "a.svs")
+        assert lab.wait() == ["a.svs"]
+        source = find_one(path_from_text(path_as_text(lab.queue.paths[0])))
+        assert source.stamp() == lab.watcher._scans[source.path].arrival.stamp
+        lab.work()
+        server.fault = lambda *_: 503
+        assert lab.wait() == ["a.svs"] and "HTTP 503" in caplog.text
+        server.fault = lambda *_: None
+        server.requests.clear()
+        assert lab.wait() == ["a.svs"] and lab.rows() == {"a.svs": "ok"}
+        assert "scans/a.svs" not in {request.key for request in server.requests}
+        lesion_slide(folder / "a.svs", "benign")
+        assert lab.wait() == ["a.svs", "a.svs"]

@@ -13,7 +13,10 @@ _TYPES: dict[str, Any] = {"output": str, "model": list[str], "roi": str | None, 
 """Where Python takes more than a command line can give."""
 Inputs = Annotated[
     list[str],
-    typer.Argument(metavar="INPUT", help="Slides, images, tile stores, folders, or CSV lists with a `path` column."),
+    typer.Argument(
+        metavar="INPUT",
+        help="Slides, images, tile stores, folders, or CSV lists with a `path` column. Each may be a URL.",
+    ),
 ]
 TilePx = Annotated[
     int | None, typer.Option("--tile", metavar="PX", help="The side of an encoder's tiles. Default: its own.")

@@ -5,7 +5,6 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
@@ -109,6 +108,7 @@ def _show(
 ) -> "Counter[Status]":
     """Run a batch under progress bars, print each slide's lines as it ends, and count the statuses."""
     from wsi_engine.cli.terminal import Display
+    from wsi_engine.common.remote.path import as_path
     from wsi_engine.slide.sources import find_sources
 
     sources = find_sources(inputs, options.output_dir)
@@ -117,7 +117,7 @@ def _show(
         for each in batch(options, sources, lambda source, *count: display.advance(source.path, *count)):
             statuses[each.status] += 1
             errors = [f"{each.status.capitalize()}: {each.error}"] if each.error else []
-            display.finish(Path(each.slide), lines(each), errors)
+            display.finish(as_path(each.slide), lines(each), errors)
     if len(sources) > 1:
         print(", ".join(f"{n} {status.replace('_', ' ')}" for status, n in statuses.most_common()), file=sys.stderr)
     return statuses

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from wsi_engine.common.remote.address import parse_url
+from wsi_engine.common.remote.path import RemotePath
 from wsi_engine.errors import UsageError, explain
 from wsi_engine.options import MPP_RANGE
 
@@ -41,10 +43,14 @@ class Row:
         text = self.cells[column]
         if not text:
             raise self.error(f"the {column} is empty. Fill it in, or remove the row.")
+        if address := parse_url(text.strip('"')):
+            return RemotePath(address)
         if re.search(r"[\x00-\x1f]", text):
             raise self.error(f"the {column} {_quote(text)} has a line break or control character. Remove it.")
         folder = self.file.absolute().parent
         portable = re.sub(r'^"(.+)"$', r"\1", text).replace("\\", "/")
+        if isinstance(folder, RemotePath):
+            return RemotePath(folder.address.joined(portable))
         if portable.startswith("~/"):
             return Path(portable).expanduser()
         # macOS and Windows spell accents with different code points, and a POSIX name may hold a backslash.

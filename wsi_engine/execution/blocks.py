@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from wsi_engine.backends import open_backend
 from wsi_engine.common.arrays import Floats, Indices, Pixels, Rgb
+from wsi_engine.common.remote.path import RemotePath
 from wsi_engine.errors import ModelError, SlideError, TransientError, explain
 from wsi_engine.geometry.grid import Box, Frame, square
 from wsi_engine.options import BackendName
@@ -125,6 +126,9 @@ def prepare(block: Block) -> Prepared:
                 _check_visible(slide.path, slide.size_bytes)
                 reader = opened.enter_context(shared_reader(slide.path, slide.stamp, slide.scene, slide.linger_s))
                 mosaic = Mosaic(reader, block.parts[0].lattice.glass_rgb)
+                for part in block.parts:
+                    if not part.lattice.store:
+                        mosaic.prefetch(part.lattice.frame, (square(*at, *part.lattice.chunk_px) for at in part.chunks))
             stores = {part.lattice.store: _open_store(part.lattice.store) for part in block.parts if part.lattice.store}
             for _, number, chunk in sorted(_chunks_by_place(block)):
                 lattice = block.parts[number].lattice
@@ -210,6 +214,8 @@ def _open_store(path: Path) -> Callable[[int, int], Pixels]:
 
 
 def _check_visible(path: Path, size_bytes: int | None = None) -> None:
+    if isinstance(path, RemotePath):
+        return  # each answer of its server is checked against its ETag
     if not os.access(path, os.R_OK) or size_bytes not in (None, path.stat().st_size):
         raise SlideError(
             f"{path}: is missing or has changed, as the worker on {socket.gethostname()} sees it. "

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from wsi_engine.common.files import size_bytes
+from wsi_engine.common.remote.path import RemotePath
 from wsi_engine.errors import SlideError
 from wsi_engine.execution.batch import Advanced, Ended, Event, Progress, in_order, run_overlapped
 from wsi_engine.execution.child import DiedError
@@ -148,6 +149,8 @@ def _slides_at_once(options: Options, sources: Sequence[Source]) -> int:
 
 
 def _is_small(source: Source) -> bool:
+    if isinstance(source.path, RemotePath):
+        return True  # it waits for its server, whatever its size
     with suppress(OSError):
         return not source.is_store and sum(map(size_bytes, source.files())) < _SMALL_BYTES
     return True

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from wsi_engine.common.files import remove
+from wsi_engine.common.remote.path import RemotePath
 from wsi_engine.common.version import __version__
 from wsi_engine.errors import TransientError
 from wsi_engine.execution.batch import Progress
@@ -42,7 +43,12 @@ class Slide:
         self.source = source
         self.progress = progress
         self.shared_name = shared_name
-        self.stamp = stamp or source.stamp()
+        self.stamp = ""
+        """Empty if the slide's server cannot be reached. Entering the slide then raises the reason."""
+        try:
+            self.stamp = stamp or source.stamp()
+        except TransientError as error:
+            self._unreachable = error
         mpp = source.mpp or engine.options.mpp  # a list's scale for one slide comes before the one for all
         self.mpp = None if mpp is None else float(mpp)
         self.default_mpp: float | None = None
@@ -57,6 +63,8 @@ class Slide:
         self._reader: Reader | None = None
 
     def __enter__(self) -> Self:
+        if not self.stamp:
+            raise self._unreachable
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -78,7 +86,7 @@ class Slide:
         """The content is read only if no stored result shows that the files are untouched."""
         files = self.source.files()
         status = file_status(files)
-        for job in self.jobs:
+        for job in () if isinstance(self.source.path, RemotePath) else self.jobs:
             if (summary := job.folder.summary()) and summary.file and summary.file.status == status:
                 return FileState(stamp=self.stamp, status=status, fingerprint=summary.file.fingerprint)
         return FileState(stamp=self.stamp, status=status, fingerprint=fingerprint(files))
@@ -155,7 +163,7 @@ class Job:
     def withdraw_stale(self) -> None:
         """A label must not outlive the file that it was made from, whatever becomes of this run."""
         summary = self.folder.summary()
-        if summary and summary.files and not self._slide.is_source_of(summary):
+        if summary and summary.files and self._slide.stamp and not self._slide.is_source_of(summary):
             self.folder.withdraw()
 
     def published(self, name: str) -> list[Path]:

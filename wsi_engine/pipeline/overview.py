@@ -27,6 +27,8 @@ def read_overview(reader: Reader, width_px: int, height_px: int, *, each: Map) -
             return mosaic.losses
 
         tiles = tiles_of(level, bounds)
+        if level.prefetch:
+            level.prefetch(tiles)
         return overview, scanned, Losses.union(each(paint, batches(tiles, min(_TILES_A_TASK, len(tiles) // 4 + 1))))
 
     level = cheapest_level(levels, bounds.width / width_px, bounds.height / height_px)

@@ -47,7 +47,7 @@ def publish_failure(job: Job, error: Exception) -> Summary:
             "settings_key": "",
         }
     )
-    with suppress(OSError):
+    with suppress(OSError, TransientError):
         job.withdraw_stale()
     with suppress(OSError):  # on a full disk, the caller still learns of the failure
         if status == "skipped":

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from wsi_engine.analysis.record import Analysis
-from wsi_engine.errors import NotASlideError, UsageError
+from wsi_engine.errors import NotASlideError, TransientError, UsageError
 from wsi_engine.pipeline.close_ups import read_close_ups
 from wsi_engine.pipeline.infer import infer
 from wsi_engine.pipeline.job import Job, Slide
@@ -115,5 +115,5 @@ def _guard(
     try:
         with slide, slide.locked():
             return attempt(jobs)
-    except OSError as error:
+    except (OSError, TransientError) as error:
         return [fail(job, error) for job in jobs]

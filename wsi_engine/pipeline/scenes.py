@@ -36,7 +36,7 @@ def most_severe(summaries: Iterable[Summary]) -> Summary:
 
 def _count(slide: Slide) -> int:
     """A stored result spares opening the file. Results that are no longer of its scenes are withdrawn."""
-    if slide.source.is_store or _stored_count(slide) == 1:
+    if slide.source.is_store or not slide.stamp or _stored_count(slide) == 1:
         return 1
     if count := _stored_count(_scene(slide, 0)):
         return count

@@ -38,6 +38,7 @@ def sample_tissue(reader: Reader, frame: Frame, tissue: Mask, glass_rgb: Rgb, ea
 
     whole = Box(0, 0, frame.width_px, frame.height_px)
     boxes = [Box(*box).intersect(whole) for box in grid.model_boxes(places).tolist()]
+    Mosaic(reader).prefetch(frame, boxes)
     results = list(each(read, batches(boxes, _SAMPLES // 4)))
     pixels = np.concatenate([np.empty((0, 3), np.uint8), *(part for found, _ in results for part in found)])
     return pixels[:: len(pixels) // _MAX_SAMPLED_PIXELS + 1], Losses.union(losses for _, losses in results)

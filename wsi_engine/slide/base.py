@@ -1,5 +1,6 @@
 """What every reader offers: a description of the slide, and its stored tiles one at a time."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -44,6 +45,8 @@ class Level:
     """JPEG tiles decode cheaply at a half, quarter or eighth of their size; each is offered as a level."""
     byte_counts: Indices | None = field(default=None, compare=False, repr=False)
     """The stored size of each tile, by row and column, where the reader knows that without decoding."""
+    prefetch: Callable[[Sequence[tuple[int, int]]], None] | None = field(default=None, compare=False, repr=False)
+    """For a remote slide: starts fetching the tiles at these (column, row), which will be read soon."""
 
     @cached_property
     def present(self) -> Mask | None:

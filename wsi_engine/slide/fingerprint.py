@@ -1,10 +1,13 @@
 """Telling whether a slide's files still hold what they did, when their sizes and times say so."""
 
 import hashlib
+import uuid
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+
+from wsi_engine.common.remote.path import RemotePath
 
 _BUDGET_BYTES = 32 << 20
 _PIECES = 128
@@ -21,7 +24,13 @@ def file_status(files: Sequence[Path]) -> str:
 
 
 def fingerprint(files: Sequence[Path]) -> str:
-    """A checksum of the content: of all of it up to 32 MiB, and beyond that of as much, spread evenly."""
+    """A checksum of the content: of all of it up to 32 MiB, and beyond that of as much, spread evenly.
+
+    That of remote files is of their ETags.
+    """
+    if isinstance(first := files[0], RemotePath):
+        # A web server does not tell whether a Zarr's chunks have changed, so its result is never taken as finished.
+        return uuid.uuid4().hex if first.address.is_web and first.is_dir() else file_status(files)
     sizes = {file: file.stat().st_size for file in files if file.is_file()}
     total, checksum = sum(sizes.values()), 0
     for file, size in sizes.items():

@@ -60,13 +60,27 @@ class Mosaic:
 
     def read(self, frame: Frame, box: Box) -> Pixels:
         """A box in the frame's model pixels, from the cheapest level. Beyond the bounds it has the fill colour."""
+        return resize(self.window(*self._place(frame, box)), box.width, box.height)
+
+    def prefetch(self, frame: Frame, boxes: Iterable[Box]) -> None:
+        """Start fetching what `read` will need of a remote slide for these boxes, all at once."""
+        level = cheapest_level(self._reader.info.levels, frame.step_x, frame.step_y)
+        if level.prefetch:
+            level.prefetch([tile for box in boxes for tile in self._tiles_under(*self._place(frame, box))])
+
+    def _place(self, frame: Frame, box: Box) -> tuple[Level, Box]:
         level = cheapest_level(self._reader.info.levels, frame.step_x, frame.step_y)
         to_level = (1 / level.downsample_x, 1 / level.downsample_y)
-        window = box.scaled(frame.step_x, frame.step_y).moved(*frame.bounds[:2]).scaled(*to_level)
-        return resize(self.window(level, window), box.width, box.height)
+        return level, box.scaled(frame.step_x, frame.step_y).moved(*frame.bounds[:2]).scaled(*to_level)
+
+    def _tiles_under(self, level: Level, window: Box) -> list[tuple[int, int]]:
+        inside = window.intersect(_cover(level, self._reader.info.bounds))
+        return [] if inside.is_empty else inside.squares(level.tile_width_px, level.tile_height_px)
 
     def window(self, level: Level, window: Box) -> Pixels:
         """A box in the level's own pixels."""
+        if level.prefetch:
+            level.prefetch(self._tiles_under(level, window))
         inside = window.intersect(_cover(level, self._reader.info.bounds))
         if inside == window and not window.is_empty:
             pixels = np.empty((window.height, window.width, 3), np.uint8)
@@ -90,6 +104,8 @@ class Mosaic:
         cover = _cover(level, area)
         across = _places(cover.left, cover.right, level.tile_width_px, picture.shape[1])
         down = _places(cover.top, cover.bottom, level.tile_height_px, picture.shape[0])
+        if level.prefetch:
+            level.prefetch(tiles := list(tiles))
         for column, row in tiles:
             if (tile := self._tile(level, column, row)) is not None:
                 (tile_columns, columns, width), (tile_rows, rows, height) = across[column], down[row]

@@ -3,15 +3,16 @@
 import errno
 import importlib
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol, cast
 
+from wsi_engine.common.names import STORE_MANIFEST, STORE_NAME
+from wsi_engine.common.remote.path import RemotePath
 from wsi_engine.errors import NotASlideError, SlideError, TransientError, UnsupportedError, WsiEngineError, explain
 from wsi_engine.slide.base import CONVERT, COPY_AGAIN, EXPORT, MAX_SCENES, Reader, damaged, unsupported
-from wsi_engine.slide.files import open_file
+from wsi_engine.slide.files import is_file, is_zarr, open_file
 from wsi_engine.slide.formats import dicom
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".j2k", ".jp2", ".jpeg", ".jpf", ".jpg", ".jpx", ".png", ".webp"})
@@ -68,10 +69,6 @@ def count_scenes(path: Path) -> int:
     return count
 
 
-def is_zarr(path: Path) -> bool:
-    return any(os.path.isfile(path / name) for name in (".zgroup", ".zarray", "zarr.json"))  # noqa: PTH113
-
-
 @contextmanager
 def _as_our_errors(path: Path) -> Iterator[None]:
     # These log what they find wrong with a file; we find it too, and say it once.
@@ -104,6 +101,8 @@ def _format_of(path: Path) -> _Format:
 
 def _name_of_format(path: Path) -> str:
     if is_zarr(path):
+        if isinstance(path, RemotePath) and (path.name == STORE_NAME or is_file(path / STORE_MANIFEST)):
+            raise NotASlideError(f"{path}: is a tile store, which is read only from a disk. Copy it to one.")
         return "ome_zarr"
     # Listing it raises if it was the folder's permissions that ended the search here.
     if path.is_dir() and next(path.iterdir(), None) is None:
@@ -132,9 +131,9 @@ def _name_of_format(path: Path) -> str:
     if image_format(start) and suffix != ".mrxs":
         return "image"
 
-    import openslide
+    from wsi_engine.slide.formats.openslide import vendor_of
 
-    if openslide.OpenSlide.detect_format(path) not in (None, "generic-tiff", "dicom"):
+    if vendor_of(path) not in (None, "generic-tiff", "dicom"):
         return "scanner"
     # Other makers' files are TIFFs too, but may hold only previews.
     if start.startswith(_TIFF_MAGIC) and suffix in SLIDE_SUFFIXES | IMAGE_SUFFIXES | {""}:

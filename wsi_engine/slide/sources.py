@@ -1,25 +1,26 @@
 """Finding slides in what the user names: files, folders and lists. A slide of many files counts once."""
 
-# ruff: noqa: PTH110, PTH112, PTH113 (os.path answers False where pathlib raises, as for a folder that we may not enter)
+# ruff: noqa: PTH110, PTH112 (os.path answers False where pathlib raises, as for a folder that we may not enter)
 import hashlib
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wsi_engine.common.names import CHANGED, OWNER_FILE, RESULTS_MARK, RUN_FILES, STORE_MANIFEST, STORE_NAME, SURVEY
-from wsi_engine.errors import UsageError
+from wsi_engine.common.remote.path import RemotePath, as_path
+from wsi_engine.errors import TransientError, UsageError
 from wsi_engine.options import PathLike
+from wsi_engine.slide.files import HAMAMATSU_SUFFIXES, companions, is_file, is_folder, is_zarr
 from wsi_engine.slide.formats import dicom
-from wsi_engine.slide.opening import IMAGE_SUFFIXES, SLIDE_SUFFIXES, UNREAD_FORMATS, is_zarr
+from wsi_engine.slide.opening import IMAGE_SUFFIXES, SLIDE_SUFFIXES, UNREAD_FORMATS
 
-_HAMAMATSU_SUFFIXES = (".vms", ".vmu")
 _LIST_SUFFIXES = (".csv", ".tsv")
 _KNOWN_SUFFIXES = SLIDE_SUFFIXES | IMAGE_SUFFIXES | UNREAD_FORMATS.keys()
 _SCANS = SLIDE_SUFFIXES - IMAGE_SUFFIXES - {".zarr"}
 """What is still run if someone puts it among a slide's results, which hold pictures and Zarr arrays of their own."""
 _NOT_DICOM = _KNOWN_SUFFIXES - {".dcm"}
-_MAX_INDEX_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -46,16 +47,21 @@ class Source:
     def looks_like_slide(self) -> bool:
         """By its name alone; other files are still tried."""
         known = self.path.suffix.lower() in _KNOWN_SUFFIXES and not self.path.name.startswith("._")
-        return known or bool(self.parts) or self.is_store or is_zarr(self.path)
+        with suppress(TransientError):
+            return known or bool(self.parts) or self.is_store or is_zarr(self.path)
+        return True  # its server is away
 
     def files(self) -> list[Path]:
         """Every file that holds a part of it now."""
         if self.is_store:
             return [self.path / STORE_MANIFEST]
-        return [self.path, *self.parts, *_companions(self.path)]
+        return [self.path, *self.parts, *companions(self.path)]
 
-    def stamp(self) -> str:
-        """Changes when any of its files is replaced, added, removed or written to."""
+    def stamp(self, *, as_listed: bool = False) -> str:
+        """Changes when any of its files is replaced, added, removed or written to. `as_listed` asks no server anew."""
+        for file in (self.path, *self.parts):
+            if isinstance(file, RemotePath) and not as_listed:
+                file.refresh()
         facts = []
         for file in self.files():
             try:
@@ -71,8 +77,8 @@ def find_sources(inputs: Sequence[PathLike], output: Path | None = None) -> list
     finder = _Finder(output)
     found: dict[Path, Source] = {}
     empty: list[Source] = []
-    for each in inputs:
-        path = Path(each).expanduser()
+    paths = [as_path(each) for each in inputs]
+    for path in paths:
         entries: list[tuple[Path, float | None]] = [(path, None)]
         if path.suffix.lower() in _LIST_SUFFIXES and not path.is_dir():
             from wsi_engine.common.tables import read_slide_list
@@ -87,7 +93,7 @@ def find_sources(inputs: Sequence[PathLike], output: Path | None = None) -> list
                     raise UsageError(f"{path}: gives {source.path} two scales, {earlier.mpp} and {mpp}. Keep one.")
                 found[source.path] = replace(source, mpp=mpp or earlier.mpp, named=source.named or earlier.named)
     if not found:
-        names = ", ".join(map(str, inputs)) or "The input"
+        names = ", ".join(map(str, paths)) or "The input"
         raise UsageError(f"{names}: holds no files. Give a slide, or a folder or list of slides.")
     return [*found.values(), *dict.fromkeys(empty)]  # an empty folder fails, lest it be overlooked
 
@@ -97,7 +103,7 @@ def find_one(slide: PathLike) -> Source:
     sources = [each for each in find_sources([slide]) if each.named or each.looks_like_slide]
     if len(sources) != 1:
         raise UsageError(
-            f"{slide}: holds {len(sources)} slides, not one. Name one of them; "
+            f"{as_path(slide)}: holds {len(sources)} slides, not one. Name one of them; "
             "`wsi-engine run` and wsi_engine.run_many() take many."
         )
     return replace(sources[0], named=True)
@@ -110,10 +116,11 @@ class _Finder:
 
     def find(self, path: Path) -> Iterator[Source]:
         # A link keeps its own name, which is the one that the user knows, and often the only one with a suffix.
-        path = path.resolve() if os.path.isdir(path) else path.parent.resolve() / path.name
+        if not isinstance(path, RemotePath):
+            path = path.resolve() if os.path.isdir(path) else path.parent.resolve() / path.name
         if not _is_folder_of_slides(path):
             yield self._source(path, named=True)
-        elif os.path.isfile(index := Path(f"{path}.mrxs")):
+        elif index := _mirax_index(path):
             yield self._source(index, named=True)
         else:
             yield from self._walk(path, seen=set())
@@ -124,16 +131,14 @@ class _Finder:
         seen.add(folder.resolve())
         try:
             entries = sorted(folder.iterdir())
-        except OSError:
+        except (OSError, TransientError):
             yield Source(folder, folder.name)  # opening it fails with the reason, so it is not passed over in silence
             return
         if folder / OWNER_FILE in entries:
             entries = [entry for entry in entries if entry.name == STORE_NAME or entry.suffix.lower() in _SCANS]
         elif folder / RESULTS_MARK in entries:
             entries = [entry for entry in entries if entry.name not in (RESULTS_MARK, CHANGED, *RUN_FILES)]
-        taken = {
-            part for entry in entries if entry.suffix.lower() in _HAMAMATSU_SUFFIXES for part in _companions(entry)
-        }
+        taken = {part for entry in entries if entry.suffix.lower() in HAMAMATSU_SUFFIXES for part in companions(entry)}
         taken |= {entry.with_suffix("") for entry in entries if entry.suffix.lower() == ".mrxs"}
         for entry in entries:
             if entry in taken or (entry == self._output and (entry / RESULTS_MARK).is_dir()):
@@ -144,6 +149,11 @@ class _Finder:
                 yield self._source(entry, named=False)
 
     def _source(self, path: Path, *, named: bool) -> Source:
+        with suppress(TransientError):  # then it fails alone, when it is opened
+            return self._examined(path, named=named)
+        return Source(path, path.stem, named=named)
+
+    def _examined(self, path: Path, *, named: bool) -> Source:
         if _is_store(path):
             return Source(path, path.parent.name if path.name == STORE_NAME else path.stem, named=named)
         if path.suffix.lower() not in _NOT_DICOM and (header := dicom.read_header(path)) and header.series:
@@ -156,7 +166,16 @@ class _Finder:
 
 
 def _is_folder_of_slides(path: Path) -> bool:
-    return os.path.isdir(path) and not (path.suffix.lower() == ".zarr" or is_zarr(path) or _is_store(path))
+    with suppress(TransientError):  # then it fails alone, when it is opened
+        return is_folder(path) and not (path.suffix.lower() == ".zarr" or is_zarr(path) or _is_store(path))
+    return False
+
+
+def _mirax_index(folder: Path) -> Path | None:
+    index = folder.parent / f"{folder.name}.mrxs"
+    with suppress(TransientError):  # the right to read a prefix need not reach beside it
+        return index if is_file(index) else None
+    return None
 
 
 def _is_store(path: Path) -> bool:
@@ -165,19 +184,3 @@ def _is_store(path: Path) -> bool:
         path.name == STORE_NAME
         or (os.path.exists(path / ".zgroup") and any(os.path.exists(path / name) for name in (STORE_MANIFEST, SURVEY)))
     )
-
-
-def _companions(path: Path) -> list[Path]:
-    """The data files of a MIRAX or Hamamatsu slide, whose own file is only an index, and those of a Zarr."""
-    suffix = path.suffix.lower()
-    try:
-        if suffix == ".mrxs":
-            return sorted(path.with_suffix("").iterdir())
-        if os.path.isdir(path) and is_zarr(path):
-            return sorted(Path(folder, name) for folder, _, names in os.walk(path) for name in names)
-        if suffix in _HAMAMATSU_SUFFIXES and path.is_file() and path.stat().st_size < _MAX_INDEX_BYTES:
-            values = (line.partition("=")[2].strip() for line in path.read_text("utf-8", "replace").splitlines())
-            return [path.parent / value for value in values if value.lower().endswith((".jpg", ".ngr", ".opt"))]
-    except OSError:
-        pass  # opening the slide says what is wrong
-    return []

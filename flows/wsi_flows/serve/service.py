@@ -1,7 +1,6 @@
 """What `flows serve` and `flows watch` keep running until they are stopped."""
 
 import logging
-import os
 import signal
 import sys
 import time
@@ -16,9 +15,11 @@ from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.settings import get_current_settings, temporary_settings
 
+from wsi_engine.common.remote.path import RemotePath
 from wsi_engine.errors import TransientError, UsageError
 from wsi_engine.options import Options
 from wsi_engine.pipeline import Engine, prepare_outputs
+from wsi_engine.slide.files import is_folder
 from wsi_flows.names import COHORT_FLOW, DEPLOYMENT, SLIDE_FLOW
 from wsi_flows.parameters import as_parameters
 from wsi_flows.serve.local_server import local_server
@@ -29,6 +30,8 @@ from wsi_flows.watch.watcher import Watcher
 
 _log = logging.getLogger(__name__)
 _ROUND_S = 1.0
+_REMOTE_ROUND_S = 5.0
+"""Object stores charge for each listing."""
 _REQUEST_S = 20
 
 
@@ -134,7 +137,10 @@ def serve(serving: Serving) -> None:
 
 
 def watch(folder: Path, serving: Serving, *, settle_s: float, patience_s: float) -> None:
-    if not os.path.isdir(folder):  # noqa: PTH112 (pathlib raises for a folder that we may not enter)
+    is_remote = isinstance(folder, RemotePath)
+    if isinstance(folder, RemotePath) and (folder.address.query or folder.address.login):
+        raise UsageError(f"{folder}: Prefect would store this link's secret with each run. Watch it without one.")
+    if folder.is_file() if is_remote else not is_folder(folder):  # an empty prefix does not exist
         raise UsageError(f"{folder}: is not a folder. Give the folder that new scans arrive in.")
     with ExitStack() as last, _until_stopped() as stack:
         service = _Service(stack, serving, serve=False)
@@ -147,4 +153,4 @@ def watch(folder: Path, serving: Serving, *, settle_s: float, patience_s: float)
         while True:
             service.keep_up()
             watcher.step()
-            time.sleep(max(_ROUND_S, 2 * watcher.listing_s))
+            time.sleep(max(_REMOTE_ROUND_S if is_remote else _ROUND_S, 2 * watcher.listing_s))

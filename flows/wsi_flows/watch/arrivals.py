@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from wsi_engine.common.remote.client import RefusedError
 from wsi_engine.errors import UsageError
 from wsi_engine.slide.fingerprint import file_status
 from wsi_engine.slide.sources import Source, find_sources
@@ -44,8 +45,8 @@ class Arrivals:
         self._closed: set[Path] = set()
 
     def look(self) -> dict[Path, Arrival]:
-        """Raises OSError while the folder cannot be listed."""
-        next(self._folder.iterdir(), None)
+        """Raises OSError or TransientError while the folder cannot be listed."""
+        next(self._folder.resolve().iterdir(), None)
         sources: list[Source] = []
         with suppress(UsageError):  # it is empty
             sources = find_sources([self._folder], self._output)
@@ -53,8 +54,15 @@ class Arrivals:
         closed = {source.path for source in sources if source.named}  # as the search gives folders that it cannot enter
         for folder in closed - self._closed:
             _log.warning("%s: cannot be listed, so scans in it are not seen. Ask for the right to read it.", folder)
-        self._known = {source.path: self._arrival(source) for source in sources if not source.named}
-        self._closed = closed
+        known = {}
+        for source in (each for each in sources if not each.named):
+            try:
+                known[source.path] = self._arrival(source)
+            except RefusedError as error:  # one object must not hold up the others
+                closed.add(source.path)
+                if source.path not in self._closed:
+                    _log.warning("%s", error)
+        self._known, self._closed = known, closed
         return self._known
 
     def _is_ignored(self, source: Source) -> bool:
@@ -68,4 +76,4 @@ class Arrivals:
         earlier, pulse = (self._known or {}).get(source.path), file_status(source.files())
         if earlier and earlier.pulse == pulse:
             return earlier
-        return Arrival(source, source.stamp(), pulse, time.monotonic(), is_backlog=self._known is None)
+        return Arrival(source, source.stamp(as_listed=True), pulse, time.monotonic(), is_backlog=self._known is None)

@@ -52,6 +52,12 @@ class DicomImage(StoredImage):
         # YBR_ICT and YBR_RCT name a transform that a JPEG 2000 decoder undoes, if the stream has it.
         self._is_ycbcr = self._shows_ycbcr(stated=self._colours.startswith("YBR_FULL") and self._codec != "jpegxl")
 
+    def prefetch(self, tiles: Sequence[tuple[int, int]]) -> None:
+        indices = np.array([row * self.columns + column for column, row in tiles], int)
+        for part, file in enumerate(self._files):
+            own = indices[self._part_of[indices] == part]
+            file.prefetch(zip(self._offsets[0, own].tolist(), self._counts[0, own].tolist(), strict=True))
+
     def segments(self, index: int) -> list[bytes]:
         frame = self._files[self._part_of.item(index)].read(self._offsets.item(index), self._counts.item(index))
         if not frame:

@@ -30,6 +30,8 @@ class TiledImage(ABC):
     downsample: tuple[float, float] | None = None
     """Where the file states it. The size of a level that is padded to whole tiles does not give it."""
 
+    is_remote = False
+
     def __init__(self, size_px: tuple[int, int], tile_px: tuple[int, int], byte_counts: Indices) -> None:
         self.size_px, self.tile_px = size_px, tile_px
         self.columns, rows = tile_counts(size_px, tile_px)
@@ -41,6 +43,9 @@ class TiledImage(ABC):
     @abstractmethod
     def read_tile(self, level: Level, column: int, row: int) -> Pixels | None:
         """As `Reader.read_tile`, for one of this image's `levels`."""
+
+    def prefetch(self, tiles: Sequence[tuple[int, int]]) -> None:  # noqa: B027 (an image need not)
+        """As `Level.prefetch`."""
 
     def levels(self, base_px: tuple[int, int], stored: int) -> list[Level]:
         """This image as a level, followed by the smaller sizes at which it decodes."""
@@ -56,6 +61,7 @@ class TiledImage(ABC):
                 tile_height_px=self.tile_px[1] // shrink,
                 stored=stored,
                 shrink=shrink,
+                prefetch=self.prefetch if self.is_remote else None,
             )
             for shrink in (1, *self.shrinks)
             if not (self.tile_px[0] % shrink or self.tile_px[1] % shrink)
@@ -95,6 +101,12 @@ class StoredImage(TiledImage):
         """The tiles' offsets and byte counts are each (planes, tiles)."""
         super().__init__(size_px, tile_px, counts.max(axis=0))
         self._file, self._offsets, self._counts = file, offsets.reshape(counts.shape), counts
+        self.is_remote = file.is_remote
+
+    def prefetch(self, tiles: Sequence[tuple[int, int]]) -> None:
+        indices = [row * self.columns + column for column, row in tiles]
+        offsets, counts = (table[:, indices].T.ravel().tolist() for table in (self._offsets, self._counts))
+        self._file.prefetch(zip(offsets, counts, strict=True))
 
     def segments(self, index: int) -> list[bytes]:
         """A tile's stored bytes in each plane. May raise TileError."""

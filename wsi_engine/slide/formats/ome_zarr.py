@@ -1,8 +1,8 @@
 """OME-Zarr, versions 0.1 to 0.5: one image, or the series that bioformats2raw writes."""
 
 import itertools
-import os
 import warnings
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,8 @@ import numpy as np
 import zarr
 from numpy.typing import NDArray
 
-from wsi_engine.common.arrays import Indices, Pixels
-from wsi_engine.errors import NotASlideError, explain
+from wsi_engine.common.arrays import Pixels
+from wsi_engine.errors import NotASlideError, TransientError, explain
 from wsi_engine.geometry.grid import Box
 from wsi_engine.slide.base import (
     MAX_SCAN_MPP,
@@ -28,6 +28,7 @@ from wsi_engine.slide.base import (
 from wsi_engine.slide.colour import rgb_order, to_rgb, used_bits
 from wsi_engine.slide.formats.direct import DirectReader, TiledImage, pyramid, stated_downsample, tile_counts
 from wsi_engine.slide.formats.focal_planes import sharpest_plane
+from wsi_engine.slide.formats.zarr_files import RemoteZarr, file_sizes, store_of
 from wsi_engine.slide.integrity.levels import false_levels, without_levels
 from wsi_engine.slide.integrity.tiff import names_a_picture
 from wsi_engine.slide.scale import micrometres, pair
@@ -53,8 +54,10 @@ class ZarrImage(TiledImage):
         if columns * rows > 4_000_000:
             raise unsupported(path, "has more than 4 million chunks a plane", "Save it with larger chunks.")
         # A file holds a chunk, or a shard of several.
-        stored = dict(zip(axes, array.shards or array.chunks, strict=True))
-        sizes = self._file_sizes(path / array.path, stored, tile_counts(size_px, (stored["x"], stored["y"])))
+        stored = self._stored = dict(zip(axes, array.shards or array.chunks, strict=True))
+        files = (-(-3 // stored["c"]), *tile_counts(size_px, (stored["x"], stored["y"]))[::-1])
+        sizes = np.reshape(file_sizes(path, array.store_path, self._keys(np.ndindex(files))), files)
+        self.is_remote = isinstance(array.store, RemoteZarr)
         sizes = sizes[:, np.arange(rows) * chunk["y"] // stored["y"]][
             ..., np.arange(columns) * chunk["x"] // stored["x"]
         ]
@@ -64,16 +67,20 @@ class ZarrImage(TiledImage):
         if not bits and array.dtype.itemsize == 2:
             self.bits = used_bits([self._samples(box) for box in self.busiest_boxes()])
 
-    def _file_sizes(self, folder: Path, stored: dict[str, int], counts: tuple[int, int]) -> Indices:
-        """By channel, row and column; 0 for a file that is not there."""
-        sizes = np.zeros((-(-3 // stored["c"]), counts[1], counts[0]), np.int64)
-        at = {axis: index // stored[axis] for axis, index in self._plane.items()}
-        for index in np.ndindex(sizes.shape):
-            at |= zip("cyx", index, strict=True)
-            key = self._array.metadata.encode_chunk_key(tuple(at[axis] for axis in self._axes))
-            with suppress(FileNotFoundError):
-                sizes[index] = os.stat(f"{folder}/{key}").st_size  # noqa: PTH116 (pathlib takes five times as long)
-        return sizes
+    def _keys(self, places: Iterable[tuple[int, ...]]) -> list[str]:
+        """Of the files at these (channel, row, column)."""
+        at = {axis: index // self._stored[axis] for axis, index in self._plane.items()}
+        keys = []
+        for place in places:
+            at |= zip("cyx", place, strict=True)
+            keys.append(self._array.metadata.encode_chunk_key(tuple(at[axis] for axis in self._axes)))
+        return keys
+
+    def prefetch(self, tiles: Sequence[tuple[int, int]]) -> None:
+        """Not shards, which hold far more than these tiles."""
+        if isinstance(store := self._array.store, RemoteZarr) and not self._array.shards:
+            places = ((channel, row, column) for column, row in tiles for channel in range(-(-3 // self._stored["c"])))
+            store.prefetch([f"{self._array.path}/{key}" for key in self._keys(places)])
 
     def _samples(self, box: Box) -> NDArray[Any]:
         """A box in this image's own pixels, as (y, x, RGB)."""
@@ -85,7 +92,7 @@ class ZarrImage(TiledImage):
         }
         try:
             samples = np.asarray(self._array[tuple(at[axis] for axis in self._axes)])
-        except OSError:
+        except (OSError, TransientError):
             raise
         except Exception as error:  # each codec has errors of its own
             raise TileError(explain(error)) from error
@@ -158,7 +165,7 @@ def _scenes(path: Path) -> list[tuple[zarr.Group, int]]:
     """The group and the time point of each scan."""
     groups = []
     with warnings.catch_warnings(action="ignore"), suppress(FileNotFoundError, zarr.errors.ContainsArrayError):
-        root = zarr.open_group(path, mode="r")
+        root = zarr.open_group(store_of(path), mode="r")
         series = itertools.takewhile(lambda each: each is not None, (root.get(str(n)) for n in itertools.count()))
         groups = (
             [root] if "multiscales" in _attributes(root) else [each for each in series if isinstance(each, zarr.Group)]

@@ -23,6 +23,7 @@ from wsi_engine.slide.base import (
 )
 from wsi_engine.slide.colour import to_rgb
 from wsi_engine.slide.formats.direct import StoredImage
+from wsi_engine.slide.local_copies import described_copy
 from wsi_engine.slide.scale import number, pair
 
 _CACHE_BYTES = 48 << 20
@@ -31,18 +32,24 @@ _MAX_FAILURES = 2000
 """Each costs a new handle, so a file that is damaged throughout would take hours to give nothing."""
 
 
+def vendor_of(path: Path) -> str | None:
+    with described_copy(path) as copy:
+        return openslide.OpenSlide.detect_format(copy)
+
+
 class OpenSlideReader:
     """After one error an OpenSlide handle fails for good, so each read has one to itself, and drops it on error."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, local: Path | None = None) -> None:
+        """`local` is a copy of a remote slide."""
         self.files = ExitStack()
         """Closed with the reader."""
-        self._path = path
+        self._path, self.local = path, local or path
         self._cache = openslide.OpenSlideCache(_CACHE_BYTES)
         self._failures = 0
         self.stored: dict[int, StoredImage] = {}
         """Levels whose bytes we can see, to refuse damaged tiles that OpenSlide would decode."""
-        _refuse_pipes(path)
+        _refuse_pipes(local or path)
         slide = self._open()
         self._idle = deque([slide])
         self._downsamples = slide.level_downsamples
@@ -50,7 +57,7 @@ class OpenSlideReader:
         self.info = self._describe(slide)
 
     def _open(self) -> openslide.OpenSlide:
-        slide = openslide.OpenSlide(self._path)
+        slide = openslide.OpenSlide(self.local)
         slide.set_cache(self._cache)
         return slide
 

@@ -8,16 +8,18 @@ import numpy as np
 import openslide
 
 from wsi_engine.common.arrays import Pixels
+from wsi_engine.common.remote.path import RemotePath
 from wsi_engine.errors import explain
 from wsi_engine.geometry.grid import Box
 from wsi_engine.slide.base import CONVERT, EXPORT, Reader, TileError, damaged, unsupported
 from wsi_engine.slide.formats import tiff
 from wsi_engine.slide.formats.direct import DirectReader, pyramid
-from wsi_engine.slide.formats.openslide import OpenSlideReader
+from wsi_engine.slide.formats.openslide import OpenSlideReader, vendor_of
 from wsi_engine.slide.formats.tiff_scale import page_scale
 from wsi_engine.slide.formats.tiff_tiles import TiffImage
 from wsi_engine.slide.integrity.levels import false_levels, find_busy_boxes, without_levels
 from wsi_engine.slide.integrity.tiff import all_pages, find_damage
+from wsi_engine.slide.local_copies import described_copy, whole_copy
 from wsi_engine.slide.mosaic import Mosaic
 
 _TIFF_VENDORS = ("aperio", "leica", "philips", "trestle", "ventana")
@@ -31,12 +33,13 @@ _OTHER_COLOURS = 20
 
 def count_scenes(path: Path) -> int:
     """OpenSlide shows all the regions of a scan on one canvas; but it takes any further page for an Aperio level."""
-    vendor = openslide.OpenSlide.detect_format(path)
+    vendor = vendor_of(path)
     if vendor == "aperio":
         return tiff.count_scenes(path)
     if vendor in _PLAIN_TIFFS:
         try:
-            openslide.OpenSlide(path).close()
+            with described_copy(path) as copy:
+                openslide.OpenSlide(copy).close()
         except openslide.OpenSlideError:
             return tiff.count_scenes(path)
     return 1
@@ -46,9 +49,9 @@ def open_scene(path: Path, scene: int) -> Reader:
     if count_scenes(path) > 1:
         return tiff.open_scene(path, scene)
     try:
-        return _open_with_openslide(path)
+        return _open_by_ranges(path) or _open_with_openslide(path)
     except openslide.OpenSlideError as error:
-        vendor, cause = openslide.OpenSlide.detect_format(path) or "", explain(error)
+        vendor, cause = vendor_of(path) or "", explain(error)
     if vendor in _PLAIN_TIFFS:
         return tiff.open_scene(path, scene)
     if vendor in _TIFF_VENDORS:
@@ -62,19 +65,33 @@ def open_scene(path: Path, scene: int) -> Reader:
     raise unsupported(path, f"is a variant of the {vendor.title()} format (OpenSlide says: {cause})", remedy)
 
 
+def _open_by_ranges(path: Path) -> Reader | None:
+    """A remote slide whose levels are each one page. OpenSlide sees only its directories, and we decode it."""
+    if not isinstance(path, RemotePath) or vendor_of(path) not in _PAGE_A_LEVEL:
+        return None
+    with described_copy(path) as copy, closing(OpenSlideReader(path, copy)) as described, described.files as files:
+        if not (images := _read_directories(described, path)):
+            return tiff.open_scene(path, 0) if described.info.format == "aperio" else None
+        info = replace(described.info, reader="direct", levels=pyramid(images))
+        false = false_levels(DirectReader(info, images, files), images[0].busiest_boxes())
+        return DirectReader(without_levels(info, false), images, files.pop_all())
+
+
 def _open_with_openslide(path: Path) -> Reader:
     with ExitStack() as cleanup:
-        reference = cleanup.enter_context(closing(OpenSlideReader(path)))
+        reference = OpenSlideReader(path, cleanup.enter_context(whole_copy(path)))
+        reference.files.enter_context(cleanup.pop_all())
+        cleanup.enter_context(closing(reference))
         images = []
         if reference.info.format in _TIFF_VENDORS:
-            images = _read_directories(reference)
+            images = _read_directories(reference, reference.local)
             if reference.info.format == "aperio" and not images:  # a converter has kept only the description
                 return tiff.open_scene(path, 0)
         else:
             reference.info = replace(
                 reference.info,
                 damage=_find_missing_parts(reference) or _probe_level_ends(reference),
-                notes=_note_focal_planes(path) if reference.info.format == "hamamatsu" else (),
+                notes=_note_focal_planes(reference.local) if reference.info.format == "hamamatsu" else (),
             )
         reader = _direct_reader(reference, images) or reference
         busy = images[0].busiest_boxes() if images else find_busy_boxes(reader)
@@ -86,10 +103,10 @@ def _open_with_openslide(path: Path) -> Reader:
         return reader
 
 
-def _read_directories(reader: OpenSlideReader) -> list[TiffImage]:
+def _read_directories(reader: OpenSlideReader, path: Path) -> list[TiffImage]:
     """Add what the TIFF's own directories tell to the reader. Returns its levels, if each is one page."""
     info, images = reader.info, []
-    with tiff.parsed(info.path, reader.files) as (directories, file):
+    with tiff.parsed(path, reader.files) as (directories, file):
         info = replace(info, damage=find_damage(directories))
         pages = sorted((page for page in all_pages(directories) if page.is_tiled), key=lambda page: -page.imagewidth)
         if info.format == "aperio":

@@ -20,6 +20,7 @@ from wsi_engine.slide.formats.tiff_scan import find_scans
 from wsi_engine.slide.formats.tiff_tiles import TiffImage, is_tiled
 from wsi_engine.slide.integrity.levels import false_levels, without_levels
 from wsi_engine.slide.integrity.tiff import find_damage
+from wsi_engine.slide.local_copies import described_copy
 
 
 @contextmanager
@@ -71,7 +72,7 @@ def _bounds(path: Path, images: list[TiffImage]) -> Box:
     if (np.diff(np.sign(images[0].byte_counts.ravel())) <= 0).all():
         return whole  # it is full, or only its end is missing, which may be a writer that stopped
     left = top = right = bottom = 0
-    with suppress(openslide.OpenSlideError), openslide.OpenSlide(path) as slide:
+    with suppress(openslide.OpenSlideError), described_copy(path) as copy, openslide.OpenSlide(copy) as slide:
         if slide.dimensions == images[0].size_px:
             left, top = (int(slide.properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
     for image in images:

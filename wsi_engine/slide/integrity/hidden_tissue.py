@@ -43,6 +43,8 @@ def find_hidden_tissue(reader: Reader, overview: Pixels) -> list[tuple[int, int]
 
     level = cheapest_level(tuple(each for each in reader.info.levels if each.stored == 0), 8, 8)
     mosaic, hidden, misses = Mosaic(reader), [], 0
+    if level.prefetch:
+        level.prefetch(suspects[:_PATIENCE, ::-1].tolist())
     for row, column in suspects.tolist():
         green = resize(mosaic.window(level, level.tile_box(column, row)), 16, 16)[..., 1]
         # Either may be a fill of black or white, where the other has glass.

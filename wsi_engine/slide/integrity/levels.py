@@ -28,6 +28,9 @@ def false_levels(reader: Reader, busy: Sequence[Box]) -> set[int]:
     mosaic, false = Mosaic(reader), set()
     for level in others:
         areas = {_area_around(box, true, level).intersect(reader.info.bounds) for box in busy}
+        for each in (true, level):
+            if each.prefetch:
+                each.prefetch([tile for area in areas for tile in tiles_of(each, area)])
         if 2 * sum(_differ(mosaic, true, level, area) for area in areas) > len(areas):
             false.add(level.stored)
         else:
