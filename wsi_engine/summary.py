@@ -50,6 +50,11 @@ class Quality(_Record):
     unreadable_share: float
     looks_like_he: bool | None
     findings: tuple[str, ...]
+    ink_mm2: float | None = None
+    """This and the next three are tissue that was not judged. They are None in results of release 0.1."""
+    out_of_focus_mm2: float | None = None
+    folded_mm2: float | None = None
+    bubble_mm2: float | None = None
 
 
 class ModelSummary(_Record):

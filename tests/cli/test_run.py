@@ -19,6 +19,7 @@ def test_a_run_prints_a_short_result_and_writes_every_file(tmp_path, colour_mode
     assert done.returncode == 0 and done.stdout.startswith("slide.svs: invasive (whole slide)\n")
     assert "research" in done.stderr
     names = {"summary.json", "heatmap.ome.zarr", "tiles.csv", "tiles.geojson", "regions.geojson", "overlay.jpg"}
+    names |= {"quality.geojson"}
     assert {path.name for path in (tmp_path / "results/slide").iterdir()} >= names | {"report.html"}
     assert {path.name for path in (tmp_path / "results").iterdir()} >= {"slides.csv", "index.html"}
 

@@ -101,7 +101,7 @@ def test_features_are_streamed_into_a_file_that_other_tools_read(monkeypatch, tm
     monkeypatch.setattr(features_file, "_NUMBERS_AT_ONCE", 30)
     result = write(analyse(FEATURES, cells, read=read), tmp_path)
     assert sizes == [5, 5, 2]
-    assert set(result.summary.files) == {"features.h5", "report.html", "thumbnail.jpg"}
+    assert set(result.summary.files) == {"features.h5", "quality.geojson", "report.html", "thumbnail.jpg"}
     np.testing.assert_allclose(result.features, cells[:, :4].reshape(12, 6), rtol=1e-6)
     assert result.coords.dtype == np.int64 and result.coords[6].tolist() == [400 + ORIGIN[0], 200 + ORIGIN[1]]
     with h5py.File(tmp_path / "features.h5") as file:

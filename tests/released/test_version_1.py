@@ -15,6 +15,7 @@ import wsi_engine
 from tests.support.processes import wsi_engine as command
 from tests.support.results import run, table, tiles
 from tests.support.synthetic import lesion_slide
+from wsi_engine.pipeline import survey
 
 
 @pytest.fixture
@@ -53,7 +54,9 @@ def test_a_result_stays_in_the_listings_of_its_folder(old, colour_model):
 
 
 @pytest.mark.parametrize("name", ["slide.svs", "stores/slide/tiles.ome.zarr"])
-def test_a_model_folder_gives_the_same_tiles_from_the_slide_and_its_tile_store(old, name):
+def test_a_model_folder_gives_the_same_tiles_from_the_slide_and_its_tile_store(old, name, monkeypatch):
+    # That slide is painted in smooth, dark colours, which quality control takes for pen.
+    monkeypatch.setattr(survey, "set_artefacts_aside", lambda _overview, _mpp, tissue, *_, **__: tissue)
     earlier = wsi_engine.load(old / "results/slide").summary
     summary = run(old / name, old / "model", old / "again", stain="macenko")
     assert (summary.label, summary.model.sha256) == (earlier.label, earlier.model.sha256)

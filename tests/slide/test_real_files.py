@@ -14,7 +14,7 @@ from wsi_engine.model import bundled_names
         ("small.svs", None, "no_tissue", 0.499),
         ("tcga-cr-7395-01a-01-ts1.svs", None, "failed", "states no scale"),
         ("tcga-cr-7395-01a-01-ts1.svs", 0.5, "ok", 0.5),
-        ("1065626.svs", None, "ok", 0.5026),
+        ("1065626.svs", None, "failed", "like immunohistochemistry"),
         ("dicom-cmu1", None, "ok", 0.499),
         ("camelyon-overview.dcm", None, "failed", "too coarse"),
         ("BRACS_1640_N_3_cropped.tiff", None, "failed", "1000 um/px"),
@@ -36,9 +36,7 @@ def test_outcome(data, tmp_path, name, mpp, status, detail):
     else:
         assert summary.mpp == pytest.approx(detail, abs=1e-4)
     if status == "ok":
-        is_ihc = name == "1065626.svs"
-        assert summary.quality.looks_like_he is not is_ihc
-        assert summary.needs_review or not is_ihc
+        assert summary.quality.looks_like_he
 
 
 @pytest.mark.parametrize("model", bundled_names())

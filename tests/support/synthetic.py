@@ -22,9 +22,12 @@ def paint(pixels, label, box, seed=0):
     """Fill (left, top, right, bottom) with mottled tissue of this class."""
     left, top, right, bottom = box
     height, width = pixels[top:bottom, left:right].shape[:2]
-    coarse = np.random.default_rng(seed).integers(0, 29, (height // 8 + 2, width // 8 + 2, 1), np.uint8)
+    coarse = np.random.default_rng(seed).integers(0, 29, (height // 3 + 2, width // 3 + 2, 1), np.uint8)
     mottled = coarse + (np.array(COLOURS[label]) - 14).astype(np.uint8)
-    pixels[top:bottom, left:right] = resize(mottled, width, height)
+    tissue = resize(mottled, width, height)
+    # Without clefts that let the light through, quality control would take it for pen, or for blur.
+    tissue[np.ix_(*((np.arange(side) + 14) % 24 < 4 for side in (height, width)))] = GLASS
+    pixels[top:bottom, left:right] = tissue
     return pixels
 
 

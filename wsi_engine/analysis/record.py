@@ -43,6 +43,8 @@ class Analysis:
     analysed: Mask
     """The tissue that was scored, at the scale of the survey's masks."""
     unreadable: Mask
+    hidden: dict[str, Mask]
+    """The tissue that cannot be judged, by the kind of artefact."""
     read: Callable[[Indices], Floats]
     """Gives the stored predictions of some tiles, as (tiles, channels)."""
     close_ups: tuple[CloseUp, ...] = ()

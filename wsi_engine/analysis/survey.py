@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,6 +17,8 @@ from wsi_engine.slide.mosaic import Losses
 from wsi_engine.slide.scale import ScaleSource
 
 MAX_IMAGE_MM2 = 1.0
+ARTEFACTS = {"ink": "under ink", "out_of_focus": "out of focus", "folded": "folded", "bubble": "under a bubble"}
+"""Why tissue cannot be judged: the code of each reason, and its words."""
 _MASKS = ("tissue", "ink", "inked_tissue")
 
 
@@ -32,6 +34,8 @@ class Facts(BaseModel):
     glass_rgb: Rgb
     looks_like_he: bool | None
     """None where there is no tissue."""
+    other_stain: str | None = None
+    """Why it is plainly not H&E."""
     losses: Losses
     doubts: tuple[str, ...]
     """Sentences on why a person should look, though nothing is known to be wrong."""
@@ -58,6 +62,13 @@ class Survey:
     inked_tissue: Mask
     jpeg: bytes = field(default=b"", repr=False)
     """The picture as it is saved. A survey's picture is decoded from this, so that saving it changes no output."""
+    artefacts: Mapping[str, Mask] = field(default_factory=dict)
+    """Tissue that is not in `tissue`, since it cannot be judged; by those of the `ARTEFACTS` that were found."""
+
+    @property
+    def hidden(self) -> dict[str, Mask]:
+        """All tissue that cannot be judged, by kind."""
+        return {"ink": self.inked_tissue, **self.artefacts}
 
     def with_losses(self, losses: Losses) -> "Survey":
         return replace(self, facts=self.facts.model_copy(update={"losses": Losses.union([self.facts.losses, losses])}))
@@ -84,6 +95,7 @@ class Survey:
 
     def save(self, path: Path) -> None:
         masks = {name: np.packbits(getattr(self, name)) for name in _MASKS}
+        masks |= {f"artefact_{kind}": np.packbits(mask) for kind, mask in self.artefacts.items()}
         facts = np.frombuffer(self.facts.model_dump_json().encode(), np.uint8)
         jpeg = np.frombuffer(self.jpeg or encode_picture(self.picture), np.uint8)
         with atomic(path) as temporary:
@@ -94,12 +106,16 @@ class Survey:
         """May raise any of `wsi_engine.common.files.UNREADABLE`."""
         with np.load(io.BytesIO(path.read_bytes())) as saved:
             shape = tuple(saved["shape"])
-            masks = {
-                name: np.unpackbits(saved[name], count=math.prod(shape)).reshape(shape).view(bool) for name in _MASKS
-            }
+
+            def unpack(name: str) -> Mask:
+                return np.unpackbits(saved[name], count=math.prod(shape)).reshape(shape).view(bool)
+
+            masks = {name: unpack(name) for name in _MASKS}
+            artefacts = {kind: unpack(name) for kind in ARTEFACTS if (name := f"artefact_{kind}") in saved}
             jpeg = saved["jpeg"].tobytes() if "jpeg" in saved else b""  # a tile store of version 1 has plain pixels
             picture = simplejpeg.decode_jpeg(jpeg) if jpeg else saved["picture"]
-            return cls(Facts.model_validate_json(saved["facts"].tobytes()), picture, jpeg=jpeg, **masks)
+            facts = Facts.model_validate_json(saved["facts"].tobytes())
+            return cls(facts, picture, jpeg=jpeg, artefacts=artefacts, **masks)
 
 
 def encode_picture(picture: Pixels) -> bytes:

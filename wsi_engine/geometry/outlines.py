@@ -21,6 +21,7 @@ _BLUR_UM = 20
 _MARGIN_PX = 12
 _BISECTIONS = 7
 _PRECISION_PX = 0.25
+_SPECK_MM2 = 0.005
 
 
 def outline(grid: Grid, cells: Indices, tissue: Mask, area_mm2: float) -> BaseGeometry:
@@ -51,6 +52,28 @@ def outline(grid: Grid, cells: Indices, tissue: Mask, area_mm2: float) -> BaseGe
         return shapely.Point(shapely.get_coordinates(placed)[0]).buffer(_PRECISION_PX, cap_style="square")
     parts = shapely.get_parts(shape)
     return parts[0] if len(parts) == 1 else shape
+
+
+def mask_outline(mask: Mask, frame: Frame) -> BaseGeometry:
+    """The parts of a mask that spans the slide's bounds, but for specks. It may be empty."""
+    x, y, width, height = cv2.boundingRect(mask.view(np.uint8))
+    step = np.array([frame.bounds.width, frame.bounds.height]) / mask.shape[::-1]
+    least_px = _SPECK_MM2 / frame.area_mm2 * mask.size
+    contours, nesting = cv2.findContours(
+        np.pad(mask[y : y + height, x : x + width].view(np.uint8), 1), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE
+    )
+    rings = {index: ring[:, 0] for index, ring in enumerate(contours) if cv2.contourArea(ring) >= least_px}
+    polygons = [
+        shapely.Polygon(ring, [hole for other, hole in rings.items() if nesting[0, other, 3] == index])
+        for index, ring in rings.items()
+        if nesting[0, index, 3] < 0
+    ]
+    # A contour runs through the centres of the outermost pixels.
+    whole = shapely.union_all(shapely.buffer(polygons, 0.5, join_style="mitre", mitre_limit=1.5)).simplify(0.7)
+    placed = shapely.transform(
+        whole, lambda xy: ((xy + np.array([x, y]) - 0.5).clip(0, mask.shape[::-1]) * step).round(2)
+    )
+    return shapely.make_valid(placed, method="structure", keep_collapsed=False)
 
 
 def diameter_mm(shape: BaseGeometry, frame: Frame) -> float:

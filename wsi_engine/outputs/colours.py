@@ -9,7 +9,12 @@ from wsi_engine.common.arrays import Rgb
 from wsi_engine.model import Card
 from wsi_engine.summary import ModelSummary
 
-INK: Rgb = (120, 120, 120)
+ARTEFACT_COLOURS: dict[str, Rgb] = {
+    "ink": (120, 120, 120),
+    "out_of_focus": (51, 34, 136),
+    "folded": (136, 34, 85),
+    "bubble": (17, 119, 51),
+}
 UNREADABLE: Rgb = (0, 0, 0)
 OUTSIDE_ROI: Rgb = (226, 229, 233)
 OUTLINE: Rgb = (25, 25, 25)

@@ -1,4 +1,4 @@
-"""`tiles.geojson` and `regions.geojson`, for QuPath: in level-0 pixels from the slide's bounds."""
+"""The tiles, the regions and the artefacts, as GeoJSON for QuPath: in level-0 pixels from the slide's bounds."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -8,8 +8,10 @@ from typing import Any
 from shapely.geometry import mapping
 
 from wsi_engine.analysis.record import Analysis
+from wsi_engine.analysis.survey import ARTEFACTS
 from wsi_engine.common.arrays import top_class
-from wsi_engine.outputs.colours import class_colours
+from wsi_engine.geometry.outlines import mask_outline
+from wsi_engine.outputs.colours import ARTEFACT_COLOURS, class_colours
 from wsi_engine.outputs.words import class_name
 
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
@@ -21,6 +23,24 @@ def write_tiles_geojson(analysis: Analysis, path: Path) -> None:
 
 def write_regions_geojson(analysis: Analysis, path: Path) -> None:
     _write(path, _regions(analysis))
+
+
+def write_quality_geojson(analysis: Analysis, path: Path) -> None:
+    _write(path, _artefacts(analysis))
+
+
+def _artefacts(analysis: Analysis) -> Iterator[dict[str, Any]]:
+    """One annotation for each kind. QuPath and our training both ignore a class whose name ends in `*`."""
+    for kind, mask in analysis.hidden.items():
+        shape = mask_outline(mask, analysis.survey.facts.frame)
+        if not shape.is_empty:
+            properties = {
+                "objectType": "annotation",
+                "name": f"Not judged: {ARTEFACTS[kind]}",
+                "classification": {"name": f"{kind}*", "color": ARTEFACT_COLOURS[kind]},
+                "measurements": {"area_mm2": round(analysis.survey.area_mm2(mask), 6)},
+            }
+            yield {"geometry": mapping(shape), "properties": properties}
 
 
 def _tiles(analysis: Analysis) -> Iterator[dict[str, Any]]:

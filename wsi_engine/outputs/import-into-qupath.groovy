@@ -62,6 +62,8 @@ if (size != analysedSize) {
 
 // Everything is read before anything is removed, so that a damaged file changes nothing.
 def objects = summary.files.containsKey('regions.geojson') ? PathIO.readObjects(new File(folder, 'regions.geojson')) : []
+if (summary.files.containsKey('quality.geojson'))
+    objects = objects + PathIO.readObjects(new File(folder, 'quality.geojson'))
 int regions = objects.size()
 if (withTiles)
     objects = objects + PathIO.readObjects(new File(folder, 'tiles.geojson'))

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
 from wsi_engine.analysis.record import Analysis
+from wsi_engine.analysis.survey import ARTEFACTS
 from wsi_engine.common.arrays import Mask, Pixels, Rgb
 from wsi_engine.geometry.grid import Box
 from wsi_engine.geometry.resample import resize
 from wsi_engine.model import Card
-from wsi_engine.outputs.colours import ANALYSED, INK, OUTLINE, OUTSIDE_ROI, RAMP, UNREADABLE, class_colours
+from wsi_engine.outputs.colours import ANALYSED, ARTEFACT_COLOURS, OUTLINE, OUTSIDE_ROI, RAMP, UNREADABLE, class_colours
 from wsi_engine.summary import RegionSummary
 
 VEIL_OPACITY = 0.75
@@ -41,7 +42,9 @@ class LeftOut(NamedTuple):
 
 def left_out(analysis: Analysis) -> list[LeftOut]:
     """What was not analysed, and why; only the kinds that this slide has."""
-    kinds = [LeftOut("ink, left out", analysis.survey.ink, INK, True)]
+    kinds = [LeftOut("ink, left out", analysis.survey.ink, ARTEFACT_COLOURS["ink"], True)]
+    for kind, mask in analysis.survey.artefacts.items():
+        kinds.append(LeftOut(ARTEFACTS[kind], mask, ARTEFACT_COLOURS[kind], True))
     if analysis.summary.scope == "roi":
         outside = analysis.survey.tissue & ~analysis.analysed & ~analysis.unreadable
         kinds.insert(0, LeftOut("outside the region of interest", outside, OUTSIDE_ROI, False))

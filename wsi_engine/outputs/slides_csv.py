@@ -9,6 +9,7 @@ from wsi_engine.common.files import write_text
 from wsi_engine.summary import Summary
 
 _COLUMNS = ("slide", "status", "label", "scope", "carcinoma", "needs_review", "error", "output", "tiles", "mpp")
+_AREAS = ("tissue_mm2", "ink_mm2", "out_of_focus_mm2", "folded_mm2", "bubble_mm2")
 
 
 def write_slides_csv(summaries: Mapping[Path, Summary], path: Path) -> None:
@@ -32,6 +33,7 @@ def _row(folder: Path, summary: Summary) -> dict[str, object]:
     row |= {"score": summary.score, "review_reasons": " ".join(summary.review_reasons)}
     if summary.scene:
         row["scene"] = summary.scene
+    row |= {name: getattr(summary.quality, name, None) for name in _AREAS}
     row |= {f"prob_{name}": value for name, value in (summary.probabilities or {}).items()}
     row |= {f"area_mm2_{name}": value for name, value in summary.area_mm2.items()}
     if summary.status == "ok":  # a mean over a part of the slide must not pass for the slide's

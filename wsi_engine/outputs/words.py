@@ -41,6 +41,8 @@ def outcome(summary: Summary) -> str:
         return f"{summary.model.output} only: no label"
     if found := found_though_incomplete(summary):
         return f"incomplete: no label, but {class_name(found)} found"
+    if summary.status == "no_tissue" and summary.needs_review:
+        return "no tissue that can be judged"
     return _STATUSES.get(summary.status, summary.status)
 
 

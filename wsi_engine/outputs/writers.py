@@ -7,7 +7,7 @@ from wsi_engine.analysis.record import Analysis
 from wsi_engine.common import names
 from wsi_engine.model import Card
 from wsi_engine.outputs.features import write_features
-from wsi_engine.outputs.geojson import write_regions_geojson, write_tiles_geojson
+from wsi_engine.outputs.geojson import write_quality_geojson, write_regions_geojson, write_tiles_geojson
 from wsi_engine.outputs.heatmap import write_heatmap
 from wsi_engine.outputs.overlay import write_overlay, write_thumbnail
 from wsi_engine.outputs.pages.report import write_report
@@ -18,7 +18,11 @@ Writer = Callable[[Analysis, Path], None]
 
 def writers_for(card: Card) -> dict[str, Writer]:
     """The files that this kind of model gives, by name."""
-    writers: dict[str, Writer] = {names.REPORT_PAGE: write_report, names.THUMBNAIL: write_thumbnail}
+    writers: dict[str, Writer] = {
+        names.REPORT_PAGE: write_report,
+        names.THUMBNAIL: write_thumbnail,
+        names.QUALITY_GEOJSON: write_quality_geojson,
+    }
     if card.output == "features":
         return writers | {names.FEATURES: write_features}
     writers |= {

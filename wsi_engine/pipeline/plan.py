@@ -63,6 +63,11 @@ class Plan:
 
 def make_plan(slide: Slide, job: Job, survey: Survey) -> Plan:
     card, path = job.card, slide.source.path
+    if card.needs_he and survey.facts.other_stain:
+        raise SlideError(
+            f"{path}: is not H&E: {survey.facts.other_stain}. The model {card.name} needs H&E. "
+            "Give --model one that was trained on this stain."
+        )
     if slide.source.is_store:
         lattice, stored = _lattice_of_store(path, survey, card, slide.mpp)
     else:

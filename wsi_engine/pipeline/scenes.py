@@ -31,7 +31,9 @@ def stored_scenes(slide: Slide) -> list[Slide]:
 
 def most_severe(summaries: Iterable[Summary]) -> Summary:
     """The scene that speaks for its file. One that has no answer comes before any that is not carcinoma."""
-    return max(summaries, key=lambda summary: (summary.status != "no_tissue", severity(summary)))
+    return max(
+        summaries, key=lambda summary: (summary.status != "no_tissue" or summary.needs_review, severity(summary))
+    )
 
 
 def _count(slide: Slide) -> int:

@@ -11,9 +11,9 @@ from wsi_engine.analysis.fusion import tile_counts, vote
 from wsi_engine.analysis.heatmap import Heatmap
 from wsi_engine.analysis.judge import judge
 from wsi_engine.analysis.map_rule import classify_cells
+from wsi_engine.analysis.quality import describe_quality, hiding_kinds, least_tissue_mm2
 from wsi_engine.analysis.record import Analysis
 from wsi_engine.analysis.regions import Region, Verdict
-from wsi_engine.analysis.review import REASONS
 from wsi_engine.analysis.survey import Survey, is_stained
 from wsi_engine.common.arrays import Floats, Indices, Mask
 from wsi_engine.geometry.grid import Box
@@ -24,9 +24,6 @@ from wsi_engine.pipeline.plan import Plan
 from wsi_engine.slide.base import COPY_AGAIN
 from wsi_engine.slide.mosaic import Losses
 from wsi_engine.summary import Geometry, Quality, RegionSummary, Summary, ValueSummary
-
-_NOTABLE_INK_SHARE = 0.02
-_DOUBTFUL_INK_SHARE = 0.2
 
 
 def summarise(blank: Summary, card: Card, plan: Plan, read: Callable[[Indices], Floats], losses: Losses) -> Analysis:
@@ -45,12 +42,13 @@ def summarise(blank: Summary, card: Card, plan: Plan, read: Callable[[Indices], 
     tiles = heatmap
     if card.output == "map":
         heatmap, tiles = classify_cells(heatmap, card), heatmap.pooled()
-    quality = _quality(survey, analysed, unreadable, survey.inked_tissue & inside, damage)
+    hidden = {kind: mask & inside & ~unreadable for kind, mask in survey.hidden.items()}
+    quality = describe_quality(survey, analysed, unreadable, hidden, damage)
 
     verdict = judge(heatmap, card, plan.scope, blank.settings.fusion) if card.classes and shares.any() else None
     regions = verdict.regions if verdict else ()
     outlines = tuple(outline(plan.grid, region.cells, analysed, region.area_mm2) for region in regions)
-    reasons = _review_reasons(survey, quality, card, verdict, damage)
+    reasons = _review_reasons(plan, quality, hidden, card, verdict, damage)
     fields: dict[str, Any] = {
         "status": "ok" if shares.any() else "no_tissue",
         "scope": plan.scope,
@@ -78,7 +76,9 @@ def summarise(blank: Summary, card: Card, plan: Plan, read: Callable[[Indices], 
         fields |= {"status": "incomplete", "error": incomplete_error(blank.slide, damage)}
     elif verdict:
         fields |= _label(verdict, heatmap, card)
-    return Analysis(blank.model_copy(update=fields), card, survey, heatmap, tiles, outlines, analysed, unreadable, read)
+    return Analysis(
+        blank.model_copy(update=fields), card, survey, heatmap, tiles, outlines, analysed, unreadable, hidden, read
+    )
 
 
 def find_damage(survey: Survey, losses: Losses) -> tuple[list[str], list[Box]]:
@@ -95,7 +95,7 @@ def incomplete_error(slide: object, damage: list[str]) -> str:
 
 
 def _review_reasons(
-    survey: Survey, quality: Quality, card: Card, verdict: Verdict | None, damage: list[str]
+    plan: Plan, quality: Quality, hidden: dict[str, Mask], card: Card, verdict: Verdict | None, damage: list[str]
 ) -> list[str]:
     """Where a look could change the answer, as codes of `wsi_engine.analysis.review.REASONS`."""
     reasons = []
@@ -107,9 +107,11 @@ def _review_reasons(
         reasons.append("not_he")
     # Whatever is hidden cannot make the most severe label worse.
     is_worst = verdict and card.lesion_classes and verdict.label == len(card.classes) - 1
-    if quality.ink_share >= _DOUBTFUL_INK_SHARE and not is_worst:
-        reasons.append("ink")
-    if survey.facts.doubts:
+    if not is_worst:
+        reasons += hiding_kinds(plan.survey, hidden, quality.tissue_mm2)
+        if verdict and card.lesion_classes and quality.tissue_mm2 < least_tissue_mm2(card, plan.scope):
+            reasons.append("too_small")
+    if plan.survey.facts.doubts:
         reasons.append("doubtful_scan")
     return reasons
 
@@ -173,30 +175,4 @@ def _shows_tissue(survey: Survey, box: Box) -> bool:
         return False
     return bool(
         is_stained(survey.picture[survey.place(box, survey.picture.shape)], survey.facts.glass_rgb).mean() > 0.6
-    )
-
-
-def _quality(survey: Survey, analysed: Mask, unreadable: Mask, inked: Mask, damage: list[str]) -> Quality:
-    """An unreadable area counts as tissue: nobody knows that it was not."""
-    tissue_mm2, unreadable_mm2, inked_mm2 = (
-        survey.area_mm2(mask) for mask in (analysed, unreadable, inked & ~unreadable)
-    )
-    total_mm2 = (tissue_mm2 + unreadable_mm2 + inked_mm2) or 1
-    facts, findings = survey.facts, [f"{finding[0].upper()}{finding[1:]}." for finding in damage]
-    if unreadable_mm2:
-        findings.append(f"{unreadable_mm2:.3g} mm² could not be read.")
-    if inked_mm2 / total_mm2 >= _NOTABLE_INK_SHARE:
-        findings.append(f"{inked_mm2 / total_mm2:.0%} of the tissue lies under ink and was left out.")
-    if facts.looks_like_he is False:
-        findings.append(REASONS["not_he"])
-    if facts.scale_source == "objective power":
-        findings.append(
-            f"The file states no usable scale; {facts.frame.mpp_x:.3g} um/px was taken from its objective power."
-        )
-    return Quality(
-        tissue_mm2=round(tissue_mm2, 6),
-        ink_share=round(inked_mm2 / total_mm2, 6),
-        unreadable_share=round(unreadable_mm2 / total_mm2, 6),
-        looks_like_he=facts.looks_like_he,
-        findings=(*findings, *facts.doubts, *facts.notes),
     )

@@ -1,4 +1,4 @@
-"""The survey stage: one look over a slide for its scale, tissue, ink and damage. It knows no model."""
+"""The survey stage: one look over a slide for its scale, tissue, artefacts and damage. It knows no model."""
 
 import math
 from collections.abc import Sequence
@@ -16,14 +16,15 @@ from wsi_engine.errors import SlideError
 from wsi_engine.execution.mapping import Map
 from wsi_engine.geometry.grid import Frame
 from wsi_engine.geometry.resample import resize
+from wsi_engine.pipeline.close_look import CloseLook
 from wsi_engine.pipeline.job import Job, Slide
 from wsi_engine.pipeline.overview import read_overview
 from wsi_engine.pipeline.stain_sample import SAMPLE_PX, sample_tissue
 from wsi_engine.slide.base import NOT_BRIGHTFIELD, Reader, SlideInfo
 from wsi_engine.slide.mosaic import Losses
 from wsi_engine.slide.scale import Scale, check_scale, find_scale
-from wsi_engine.stain import looks_like_he
-from wsi_engine.tissue import MASK_MPP, Tissue, brightfield_problem, find_tissue
+from wsi_engine.stain import looks_like_he, other_stain
+from wsi_engine.tissue import MASK_MPP, Tissue, brightfield_problem, find_tissue, set_artefacts_aside
 
 _MAX_MASK_PX = 25_000_000
 _PICTURE_PX = (1000, 2400)
@@ -86,22 +87,31 @@ def survey_slide(reader: Reader, scale: Scale, each: Map = map, key: str = "") -
     tissue = find_tissue(overview, mask_mpp, scanned)
 
     sampled = Frame.at_scale(info.bounds, scale.mpp, max(_SAMPLE_MPP, *scale.mpp), (SAMPLE_PX, SAMPLE_PX))
-    sample, sample_losses = sample_tissue(reader, sampled, tissue.mask, tissue.glass_rgb, each)
+    # Tissue in a colour that no stain has is taken for ink, nearly all of it.
+    is_all_ink = np.count_nonzero(tissue.inked_tissue) > 4 * np.count_nonzero(tissue.mask)
+    stained = tissue.mask | tissue.inked_tissue if is_all_ink else tissue.mask
+    sample, sample_losses = sample_tissue(reader, sampled, stained, tissue.glass_rgb, each)
+    is_he = looks_like_he(sample, tissue.glass_rgb) if len(sample) else None
     damage, doubts = _damage_and_doubts(info, overview, scanned, tissue, mask_mpp)
+    frame = Frame(info.bounds, *scale.mpp, 1, 1)
+    close_look = CloseLook(reader, frame, overview, tissue.glass_rgb, each)
+    tissue = set_artefacts_aside(overview, mask_mpp, tissue, close_look.measure, is_he=bool(is_he))
     facts = Facts(
         key=key,
-        frame=Frame(info.bounds, *scale.mpp, 1, 1),
+        frame=frame,
         scale_source=scale.source,
         plain=info.plain,
         is_scene=info.scenes > 1,
         notes=info.notes,
         glass_rgb=tissue.glass_rgb,
-        looks_like_he=looks_like_he(sample, tissue.glass_rgb) if len(sample) else None,
-        losses=Losses.union([Losses(frozenset(damage)), overview_losses, sample_losses]),
+        looks_like_he=is_he,
+        other_stain=other_stain(sample, tissue.glass_rgb),
+        losses=Losses.union([Losses(frozenset(damage)), overview_losses, sample_losses, close_look.losses]),
         doubts=(*doubts, *scale.doubts),
     )
     jpeg = encode_picture(picture)
-    return Survey(facts, simplejpeg.decode_jpeg(jpeg), tissue.mask, tissue.ink, tissue.inked_tissue, jpeg)
+    picture = simplejpeg.decode_jpeg(jpeg)
+    return Survey(facts, picture, tissue.mask, tissue.ink, tissue.inked_tissue, jpeg, tissue.artefacts)
 
 
 def _damage_and_doubts(

@@ -1,6 +1,6 @@
 """From the clues of single pixels to regions of tissue and of ink."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
@@ -45,6 +45,8 @@ class Tissue:
     """The part of `ink` that lies on or in tissue."""
     glass_rgb: Rgb
     """The colour of the glass, or a near-white where the image shows none."""
+    artefacts: dict[str, Mask] = field(default_factory=dict)
+    """Tissue that quality control has taken out of `mask`, by kind; only the kinds that were found."""
 
 
 def find_tissue(overview: Pixels, mpp: float, scanned: Mask | None = None) -> Tissue:
@@ -78,11 +80,19 @@ def _regions(overview: Pixels, clues: Plane, scanned: Mask | None, mpp: float) -
         absent[~scanned] = 255
     ink = (find_pen(overview, clues, mpp) | having(clues, Clue.DIRT)) & ~absent
     tissue = _tissue(clues, grown(ink, 3) | absent, mpp) & ~(ink | absent)
+    inked = ink_on_tissue(tissue, ink)
+    if (wide := opened(ink, span_px(FAT_CELL_UM, mpp))).any():
+        # A whole fragment may lie under translucent pen, with no tissue beside it. Its grain shows through.
+        inked |= opened(wide & within(mean(having(clues, Clue.DETAIL), 15), 255 * 0.3), span_px(FAT_CELL_UM, mpp))
+    return tissue, ink, inked
+
+
+def ink_on_tissue(tissue: Plane, ink: Plane) -> Plane:
+    """Ink hides what is under it, so it counts as whichever is nearer: tissue or open glass."""
     if not ink.any() or not tissue.any():
-        return tissue, ink, np.zeros_like(ink)
-    # Ink hides what is under it, so it counts as whichever is nearer: tissue or open glass.
+        return np.zeros_like(ink)
     to_glass = distance_px(closed(np.maximum(tissue, ink), 5))
-    return tissue, ink, ink & within(minus(to_glass, distance_px(~tissue)), 1)
+    return ink & within(minus(to_glass, distance_px(~tissue)), 1)
 
 
 def _tissue(clues: Plane, hidden: Plane, mpp: float) -> Plane:

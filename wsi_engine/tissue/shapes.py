@@ -1,5 +1,6 @@
 """Morphology on planes of 0 and 255, which OpenCV handles at a byte a pixel."""
 
+from collections.abc import Iterator
 from typing import cast
 
 import cv2
@@ -72,3 +73,22 @@ def touching(plane: Plane, seeds: Plane) -> Plane:
         while (row := waiting[y] & flooded[y])[x := int(row.argmax())]:
             cv2.floodFill(flooded, visited, (x, int(y)), (0,), flags=8)
     return plane ^ flooded
+
+
+def plane_of(mask: NDArray[np.bool_]) -> Plane:
+    return mask * np.uint8(255)
+
+
+def pieces(plane: Plane, least_px: float, margin_px: int) -> Iterator[tuple[tuple[slice, slice], Plane]]:
+    """Each connected part with at least this many pixels: its box with a margin, and the part within that box."""
+    contours, nesting = cv2.findContours(plane, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    for index, contour in enumerate(contours):
+        x, y, width, height = cv2.boundingRect(contour)
+        if nesting[0, index, 3] >= 0 or width * height < least_px:
+            continue
+        left, top = max(0, x - margin_px), max(0, y - margin_px)
+        box = np.s_[top : y + height + margin_px, left : x + width + margin_px]
+        piece = np.zeros_like(plane[box])
+        cv2.drawContours(piece, contours, index, (255,), cv2.FILLED, cv2.LINE_8, nesting, 1, (-left, -top))
+        if cv2.countNonZero(piece) >= least_px:
+            yield box, piece

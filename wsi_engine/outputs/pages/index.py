@@ -34,8 +34,8 @@ def severity(summary: Summary) -> tuple[int, int, float]:
     if found := words.found_though_incomplete(summary):
         return 6, model.classes.index(found) - len(model.classes), summary.area_mm2[found]
     if label is None:
-        ranks = {"incomplete": 5, "failed": 4, "ok": 3 if summary.needs_review else 1, "no_tissue": 1, "skipped": -1}
-        return ranks[summary.status], 0, 0
+        ranks = {"incomplete": 5, "failed": 4, "skipped": -1}
+        return ranks.get(summary.status, 3 if summary.needs_review else 1), 0, 0
     rank = model.classes.index(label) - len(model.classes)
     if label in (model.carcinoma_classes or model.lesion_classes):
         return 6, rank, summary.area_mm2[label]
