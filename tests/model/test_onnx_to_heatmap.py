@@ -57,7 +57,9 @@ def test_a_segmenter_outlines_the_lesion_to_the_cell(tmp_path, pixels, form):
     for tile in features("tiles.geojson"):
         square, found = shape(tile["geometry"]), tile["properties"]["measurements"]["prob_tumour"]
         if square.within(box(*TISSUE)):
-            assert found == pytest.approx(square.intersection(box(*LESION)).area / square.area, abs=0.02)
+            assert found == pytest.approx(
+                square.intersection(box(*LESION)).area / square.area, abs=0.04
+            )  # clefts are 3%
 
 
 def test_a_regressor_gives_each_tile_its_own_values(tmp_path, pixels):

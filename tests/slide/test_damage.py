@@ -64,7 +64,7 @@ def test_a_tile_missing_from_the_overview_is_made_from_the_level_below(wide, tmp
 @pytest.mark.parametrize("fill", [GLASS, 0, 255])
 def test_a_fragment_that_the_smaller_levels_lack_is_found(tmp_path, colour_model, fill):
     pixels = picture(8200, 1024, ("normal", (0, 0, 1024, 1024)), ("invasive", (5000, 300, 5400, 700)))
-    pixels[:, :1024:5] -= 40  # so that the busiest tiles, at which levels are compared, lie elsewhere
+    pixels[:, :1024:3] //= 2  # so that the busiest tiles, at which levels are compared, lie elsewhere
     small = resize(pixels, 2050, 256)
     small[:, 1100:] = fill
     path = write_tiff(tmp_path / "a.tif", pixels, compression="jpeg")
@@ -91,7 +91,7 @@ def test_a_fragment_that_only_the_models_level_lacks_is_found(tmp_path, fill):
 def test_an_empty_tile_is_glass_unless_the_overview_shows_tissue_there(wide, tmp_path, colour_model):
     drop_tiles(wide, 0, lambda x, _: x >= 1024)
     assert run(wide, colour_model, tmp_path / "out").status == "ok"
-    drop_tiles(wide, 0, lambda _, y: y >= 512)
+    drop_tiles(wide, 0, lambda _, y: y >= 768)
     assert run(wide, colour_model, tmp_path / "out").status == "incomplete"
 
 

@@ -170,7 +170,8 @@ def _votes(card: Card, voters: Floats) -> dict[Fusion, str]:
 
 def _shows_tissue(survey: Survey, box: Box) -> bool:
     """Whether the overview has stained tissue here. Converters leave out blank tiles, even of a lumen or of fat."""
-    tissue = survey.tissue[survey.place(box, survey.tissue.shape)]
+    place = survey.place(box, survey.tissue.shape)
+    tissue = np.any([mask[place] for mask in (survey.tissue, *survey.hidden.values())], axis=0)
     if not tissue.size or tissue.mean() < 0.5:
         return False
     return bool(

@@ -31,6 +31,7 @@ _PICTURE_PX = (1000, 2400)
 """The longer side of the picture for people: at least the first where the slide has as many, at most the second."""
 _SAMPLE_MPP = 2.0
 """The scale of the pixels whose colours tell H&E from other stains."""
+_COARSEST_FOR_CLEFTS_MPP = 4.2
 _CUT_UM = 400
 _MUCH_INK = 0.05
 
@@ -91,11 +92,13 @@ def survey_slide(reader: Reader, scale: Scale, each: Map = map, key: str = "") -
     is_all_ink = np.count_nonzero(tissue.inked_tissue) > 4 * np.count_nonzero(tissue.mask)
     stained = tissue.mask | tissue.inked_tissue if is_all_ink else tissue.mask
     sample, sample_losses = sample_tissue(reader, sampled, stained, tissue.glass_rgb, each)
-    is_he = looks_like_he(sample, tissue.glass_rgb) if len(sample) else None
+    stain_problem = other_stain(sample, tissue.glass_rgb)
     damage, doubts = _damage_and_doubts(info, overview, scanned, tissue, mask_mpp)
     frame = Frame(info.bounds, *scale.mpp, 1, 1)
     close_look = CloseLook(reader, frame, overview, tissue.glass_rgb, each)
-    tissue = set_artefacts_aside(overview, mask_mpp, tissue, close_look.measure, is_he=bool(is_he))
+    # Other stains can be as opaque as pen, and so can any tissue in a scan that is too coarse to show its clefts.
+    by_darkness = not stain_problem and max(scale.mpp) <= _COARSEST_FOR_CLEFTS_MPP
+    tissue = set_artefacts_aside(overview, mask_mpp, tissue, close_look.measure, by_darkness=by_darkness)
     facts = Facts(
         key=key,
         frame=frame,
@@ -104,8 +107,8 @@ def survey_slide(reader: Reader, scale: Scale, each: Map = map, key: str = "") -
         is_scene=info.scenes > 1,
         notes=info.notes,
         glass_rgb=tissue.glass_rgb,
-        looks_like_he=is_he,
-        other_stain=other_stain(sample, tissue.glass_rgb),
+        looks_like_he=looks_like_he(sample, tissue.glass_rgb) if len(sample) else None,
+        other_stain=stain_problem,
         losses=Losses.union([Losses(frozenset(damage)), overview_losses, sample_losses, close_look.losses]),
         doubts=(*doubts, *scale.doubts),
     )

@@ -33,8 +33,8 @@ _SHARE_OF_BLOCKS = 0.06
 _MARGIN_PX = 60
 
 
-def set_artefacts_aside(overview: Pixels, mpp: float, tissue: Tissue, measure: Measure, *, is_he: bool) -> Tissue:
-    """Take them out of the mask. Other stains than H&E can be as dense as a fold or as opaque as pen."""
+def set_artefacts_aside(overview: Pixels, mpp: float, tissue: Tissue, measure: Measure, *, by_darkness: bool) -> Tissue:
+    """Take them out of the mask. `by_darkness` also finds folds and pen by how little light they let through."""
     x, y, width, height = cv2.boundingRect((tissue.mask | tissue.ink).view(np.uint8))
     if not width:
         return tissue
@@ -45,19 +45,20 @@ def set_artefacts_aside(overview: Pixels, mpp: float, tissue: Tissue, measure: M
     def measure_here(boxes: Sequence[Box]) -> Iterable[Floats]:
         return measure([each.moved(left, top) for each in boxes])
 
-    texture, blurred, veiled = _look_closely(image, mask, ink, tissue.glass_rgb, measure_here, is_he=is_he)
-    under_pen = without_blur(veiled, texture)
-    blurred = _in_pixels(opened((blurred | veiled) & ~grown(under_pen, 3), 3), mask.shape)
-    folded = find_folds(image, mpp, mask, tissue.glass_rgb) if is_he else np.zeros_like(mask)
+    texture, blurred, under_pen = _look_closely(
+        image, mask, ink, tissue.glass_rgb, measure_here, by_darkness=by_darkness
+    )
+    blurred = _in_pixels(blurred, mask.shape)
+    folded = find_folds(image, mpp, mask, tissue.glass_rgb) if by_darkness else np.zeros_like(mask)
     bubble = find_bubbles(image, mpp)
     inked = plane_of(tissue.inked_tissue[box])
-    # Blurred tissue is smooth and may be blue, and the overview takes that for pen.
-    mask |= ink & blurred
-    ink &= ~blurred
+    # The overview takes a bubble's rim for ink, and blurred tissue too if it is blue.
+    mistaken = ink & (blurred | inked & bubble)
+    mask, ink = mask | mistaken, ink & ~mistaken
     if under_pen.any():
-        ink |= _in_pixels(grown(under_pen, 3), mask.shape) & mask & ~(folded | bubble)
-        mask &= ~ink
-        inked |= ink_on_tissue(mask, ink) | _in_pixels(showing_through(under_pen, texture), mask.shape)
+        pen = _in_pixels(grown(under_pen, 3), mask.shape) & mask & ~(folded | bubble)
+        mask, ink = mask & ~pen, ink | pen
+        inked |= ink_on_tissue(mask, ink) | _in_pixels(showing_through(under_pen, texture), mask.shape) & pen
 
     def placed(plane: Plane) -> Mask:
         whole = np.zeros_like(tissue.mask)
@@ -75,9 +76,9 @@ def set_artefacts_aside(overview: Pixels, mpp: float, tissue: Tissue, measure: M
 
 
 def _look_closely(
-    overview: Pixels, tissue: Plane, ink: Plane, glass_rgb: Rgb, measure: Measure, *, is_he: bool
+    overview: Pixels, tissue: Plane, ink: Plane, glass_rgb: Rgb, measure: Measure, *, by_darkness: bool
 ) -> tuple[Texture, Plane, Plane]:
-    """The texture of the cells that were looked at, and which of them are blurred and which veiled.
+    """The texture of the cells that were looked at, and which of them are blurred and which under pen.
 
     To read all tissue twice would slow a run. So blocks are read in the order of the overview's hints, together with
     the neighbours of whatever was found, until a batch of them shows nothing new.
@@ -105,10 +106,11 @@ def _look_closely(
         waiting &= ~chosen
         before = blurred | veiled
         blurred = find_blur(texture, on_tissue)
-        veiled = find_veil(texture, white) & plane_of(covered) if is_he else veiled
+        veiled = find_veil(texture, white) & plane_of(covered) if by_darkness else veiled
         if not ((blurred | veiled) & ~before).any():
             break
-    return texture, blurred, veiled
+    pen = without_blur(veiled, texture, on_tissue)
+    return texture, opened((blurred | veiled) & ~grown(pen, 3) & plane_of(on_tissue), 3), pen
 
 
 def _by_block(cells: np.typing.NDArray[np.generic], reduce: np.ufunc) -> np.typing.NDArray[np.generic]:

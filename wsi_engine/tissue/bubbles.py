@@ -6,10 +6,11 @@ import cv2
 import numpy as np
 
 from wsi_engine.common.arrays import Pixels
-from wsi_engine.tissue.shapes import Plane, closed, mean, minus, pieces, span_px, within
+from wsi_engine.tissue.shapes import Plane, closed, grown, mean, minus, pieces, span_px, within
 
 _RIM_UM = 140
-_LEAST_WIDTH_UM = 160
+_LEAST_WIDTH_UM = 320
+"""A smaller ring is as likely to be a gland, and hides too little to matter."""
 _SECTORS = 24
 
 
@@ -21,13 +22,13 @@ def find_bubbles(overview: Pixels, mpp: float) -> Plane:
     chroma = value - np.minimum(np.minimum(red, green), blue)
     # Stain adds colour as it darkens, and a rim takes colour away.
     usual = mean(chroma, span_px(2 * _RIM_UM, mpp))
-    rims = within(minus(minus(around, value), around // 4), 1) & within(minus(usual - usual // 4 + 6, chroma), 1)
+    rims = within(minus(minus(around, value), around // 3), 1) & within(minus(usual - usual // 4 + 6, chroma), 1)
     bubbles, least_px = np.zeros_like(value), _LEAST_WIDTH_UM / mpp
-    for box, rim in pieces(closed(rims, 3), max(20, 3 * least_px), margin_px=0):
+    for box, rim in pieces(closed(rims, 3), max(20, 3 * least_px), margin_px=3):
         points = np.argwhere(rim)[:, ::-1] + (box[1].start, box[0].start)
         if ellipse := _ellipse_along(points.astype(np.float32), least_px):
             cv2.ellipse(bubbles, ellipse, (255,), cv2.FILLED)
-            bubbles[box] |= rim
+            bubbles[box] |= grown(rim, 7)
     return bubbles
 
 
@@ -36,7 +37,7 @@ def _ellipse_along(points: np.typing.NDArray[np.float32], least_px: float) -> cv
     kept = points = points[:: len(points) // 2000 + 1]
     for _ in range(3):  # dust and nuclei that touch the rim are dropped from the fit
         centre, axes, degrees = ellipse = cv2.fitEllipseDirect(kept)
-        if not least_px <= min(axes) <= max(axes) <= 3 * min(axes):
+        if not least_px <= min(axes) <= max(axes) <= 2.5 * min(axes):
             return None
         turned = ((points - centre) @ (1, 1j)) * np.exp(-1j * np.radians(degrees))
         on_circle = 2 * (turned.real / axes[0] + 1j * turned.imag / axes[1])

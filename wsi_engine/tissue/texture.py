@@ -106,12 +106,13 @@ def find_veil(texture: Texture, white: float) -> Plane:
     return veil
 
 
-def without_blur(veil: Plane, texture: Texture) -> Plane:
-    """Dark tissue that is far out of focus passes for a veil. But its coarsest shapes are left, and pen has none."""
+def without_blur(veil: Plane, texture: Texture, stained: Mask) -> Plane:
+    """Dark tissue that is far out of focus passes for a veil. But it keeps its colour and its coarsest shapes."""
     pen = veil.copy()
     for box, piece in pieces(veil, _LEAST_CELLS, margin_px=1):
         core = (piece & ~grown(~piece, 5)) > 0
-        if core.any() and np.mean(texture.medium[box][core] < 0.65 * texture.coarse[box][core]) > 0.6:
+        is_soft = (texture.medium[box] < 0.65 * texture.coarse[box]) & (texture.light[box] > 0.3) & stained[box]
+        if core.any() and is_soft[core].mean() > 0.6:
             pen[box] &= ~piece
     return pen
 
