@@ -13,7 +13,7 @@ from wsi_engine.errors import UsageError
 def listed(folder, content):
     file = folder / "list.csv"
     file.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return [(path.relative_to(folder).as_posix(), mpp) for path, mpp in read_slide_list(file)]
+    return [(path.relative_to(folder).as_posix(), mpp) for path, mpp, _ in read_slide_list(file)]
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_paths_start_at_the_table_whatever_the_working_folder(tmp_path, monkeypa
     (tmp_path / "lists/l.csv").write_text("path\na.svs\n/scans/b.svs\n~/c.svs\n~d.svs\n")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", "/home/x")
-    paths = [str(path) for path, _ in read_slide_list((tmp_path / "lists/l.csv").relative_to(tmp_path))]
+    paths = [str(path) for path, *_ in read_slide_list((tmp_path / "lists/l.csv").relative_to(tmp_path))]
     assert paths == [f"{tmp_path}/lists/a.svs", "/scans/b.svs", "/home/x/c.svs", f"{tmp_path}/lists/~d.svs"]
 
 

@@ -8,12 +8,13 @@ from wsi_engine.common.version import __version__
 from wsi_engine.errors import SlideError, TransientError, UsageError, WsiEngineError
 
 if TYPE_CHECKING:
-    from wsi_engine.api import Result, load, run, run_many, tile
+    from wsi_engine.api import Cohort, Result, load, load_cohort, run, run_many, tile
 
 # ONNX Runtime reports to its makers over the network unless this is set before it is first imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
+    "Cohort",
     "Result",
     "SlideError",
     "TransientError",
@@ -21,6 +22,7 @@ __all__ = [
     "WsiEngineError",
     "__version__",
     "load",
+    "load_cohort",
     "run",
     "run_many",
     "tile",

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from wsi_engine.common.signatures import keywords_of
 from wsi_engine.errors import SlideError, UsageError
+from wsi_engine.frames import Cohort, load_cohort
 from wsi_engine.options import Options, PathLike
 from wsi_engine.pipeline.batch import run_batch, tile_batch
 from wsi_engine.pipeline.scenes import most_severe
 from wsi_engine.result import Result, load
 from wsi_engine.slide.sources import find_one, find_sources
 
-__all__ = ["Result", "load", "run", "run_many", "tile"]
+__all__ = ["Cohort", "Result", "load", "load_cohort", "run", "run_many", "tile"]
 
 
 @keywords_of(Options)

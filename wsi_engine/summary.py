@@ -78,6 +78,16 @@ class ModelSummary(_Record):
         return cls(sha256=sha256, encoder_sha256=encoder_sha256 or None, **facts)
 
     @property
+    def labels(self) -> tuple[str, ...]:
+        """What a slide can be called, from least to most severe."""
+        return self.classes
+
+    @property
+    def alarming(self) -> tuple[str, ...]:
+        """The labels that the score speaks of. Any other one reassures."""
+        return self.carcinoma_classes or self.lesion_classes
+
+    @property
     def columns(self) -> list[str]:
         """The heatmap's channels, as `tiles.csv` and QuPath's measurements name them."""
         return [f"prob_{name}" for name in self.classes] + [f"value_{name}" for name in self.values]

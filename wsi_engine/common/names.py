@@ -2,11 +2,13 @@
 
 # In the output folder
 SLIDES_CSV = "slides.csv"
+PATIENTS_CSV = "patients.csv"
+REGIONS_CSV = "regions.csv"
 INDEX_PAGE = "index.html"
 QUPATH_SCRIPT = "import-into-qupath.groovy"
 CHANGED = "changed"
 """Holds the files that people have edited and a run would have replaced. A slide's folder has one too."""
-RUN_FILES = (SLIDES_CSV, INDEX_PAGE, QUPATH_SCRIPT)
+RUN_FILES = (SLIDES_CSV, PATIENTS_CSV, REGIONS_CSV, INDEX_PAGE, QUPATH_SCRIPT)
 RESULTS_MARK = ".wsi-engine"
 """A folder of locks and unfinished work, which also marks the output folder as one."""
 

@@ -25,6 +25,8 @@ _NO_SEPARATOR = "\x1f"
 _NO_NUMBER = {"", "-", "\N{EN DASH}", "\N{EM DASH}", "na", "n/a", "#n/a", "nan", "none", "null"}
 _TOTAL = re.compile(r"(?i)(grand |sub-?)?(totals?|sum|count)\b[\s:=(\d)]*")
 _SCALE = re.compile(r"(\+?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?)\s*(?:mpp|[uμ]m(?:\s*/\s*(?:px|pixel))?)?")
+Cells = Sequence[tuple[str, str]]
+"""Each column's name as the header spells it, with a row's text in it."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,15 @@ class Row:
     file: Path
     line: int
     cells: dict[str, str]
+    all_cells: Cells = ()
+
+    def as_written(self) -> Cells:
+        """All the cells, for output. An address is left without what may be its password or signature."""
+        is_secret = re.match(r'"?\w+://.*[?@]', self.cells["path"])
+        return [
+            (name, str(self.path()) if is_secret and _names([name]) == ["path"] else text)
+            for name, text in self.all_cells
+        ]
 
     def error(self, message: str) -> UsageError:
         return _error(self.file, self.line, message)
@@ -72,15 +83,26 @@ class Row:
         )
 
 
-def read_slide_list(path: Path) -> list[tuple[Path, float | None]]:
-    """The slides that a CSV lists, each with its scale in um/px where given. The slides need not exist."""
-    return [(row.path(), row.mpp()) for row in read_table(path, required=["path"], optional=["mpp"])]
+def read_slide_list(path: Path) -> list[tuple[Path, float | None, Row]]:
+    """The slides that a CSV lists, each with its scale in um/px where given, and its row. They need not exist."""
+    return [(row.path(), row.mpp(), row) for row in read_table(path, required=["path"], optional=["mpp"])]
+
+
+def cell_of(cells: Cells, column: str) -> str:
+    """The text in a column, however the header spells its name. Empty if there is none."""
+    return next((text for name, text in cells if _names([name]) == [column]), "")
+
+
+def group_key(text: str) -> str:
+    """What two spellings of one patient have in common."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
     """The rows under the first line that names every required column. Other columns and empty rows are ignored."""
     lines = _read_lines(path)
-    header_line, separator, header = _find_header(path, lines, required)
+    header_line, separator, titles = _find_header(path, lines, required)
+    header = _names(titles)
     columns = _locate_columns(path, header_line, header, [*required, *optional])
     rows: list[Row] = []
     for line, cells in _records(path, lines[header_line:], header_line + 1, separator):
@@ -98,7 +120,8 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
         if len(rows) == MAX_ROWS:
             raise UsageError(f"{path}: the table has more than {MAX_ROWS:,} rows. Split it.")
         found = {name: cells[index] for name, index in columns.items() if index < len(cells)}
-        rows.append(Row(path, line, dict.fromkeys([*required, *optional], "") | found))
+        named = [(title, text) for title, text in itertools.zip_longest(titles, cells, fillvalue="") if title]
+        rows.append(Row(path, line, dict.fromkeys([*required, *optional], "") | found, named))
     if not rows:
         raise _error(path, header_line, "nothing follows the header. Add a row for each file.")
     return rows
@@ -119,15 +142,15 @@ def _read_lines(path: Path) -> list[str]:
 
 
 def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The header's line number, the separator that it uses, and its names."""
+    """The header's line number, the separator that it uses, and its cells."""
     declared = re.fullmatch(r'"?sep=([^\w"\n])"?[,;\s]*', lines[0], re.IGNORECASE) if lines else None
     separators = declared[1] if declared else _NO_SEPARATOR + _SEPARATORS
     for line, text in enumerate(lines[:MAX_HEADER_LINE], start=1):
         for separator in separators:
             # The slice keeps a line of some other kind of file under the parser's limit on a cell.
             cells = next(csv.reader([text[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True))
-            if set(required) <= set(names := _names(cells)):
-                return line, separator, names
+            if set(required) <= set(_names(cells)):
+                return line, separator, [_trim(cell) for cell in cells]
     raise UsageError(
         f"{path}: none of the first {MAX_HEADER_LINE} lines is a header that names {' and '.join(required)}. "
         f'Start the table with a line such as {",".join(required)}, and save it as "CSV UTF-8".'

@@ -42,7 +42,7 @@ def run_batch(
     at_once: int | None = None,
 ) -> Iterator[Summary]:
     """Analyse each slide that is not finished already. Gives a summary a slide, scene and model, in that order."""
-    listings = Listings(options.outputs)
+    listings = Listings(options.outputs, sources)
 
     def listed(events: Iterator[Event[list[Summary]]]) -> Iterator[Event[list[Summary]]]:
         for event in events:

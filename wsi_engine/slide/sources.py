@@ -5,11 +5,12 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from wsi_engine.common.names import CHANGED, OWNER_FILE, RESULTS_MARK, RUN_FILES, STORE_MANIFEST, STORE_NAME, SURVEY
 from wsi_engine.common.remote.path import RemotePath, as_path
+from wsi_engine.common.tables import Row, read_slide_list
 from wsi_engine.errors import TransientError, UsageError
 from wsi_engine.options import PathLike
 from wsi_engine.slide.files import HAMAMATSU_SUFFIXES, companions, is_file, is_folder, is_zarr
@@ -38,6 +39,8 @@ class Source:
     scene: int | None = None
     """Which of a file's several `scenes` this is, from 0."""
     scenes: int = 1
+    rows: tuple[Row, ...] = field(default=(), compare=False, repr=False)
+    """Those of lists that name it."""
 
     @property
     def is_store(self) -> bool:
@@ -79,19 +82,19 @@ def find_sources(inputs: Sequence[PathLike], output: Path | None = None) -> list
     empty: list[Source] = []
     paths = [as_path(each) for each in inputs]
     for path in paths:
-        entries: list[tuple[Path, float | None]] = [(path, None)]
+        entries: Sequence[tuple[Path, float | None, Row | None]] = [(path, None, None)]
         if path.suffix.lower() in _LIST_SUFFIXES and not path.is_dir():
-            from wsi_engine.common.tables import read_slide_list
-
             entries = read_slide_list(path)
-        for entry, mpp in entries:
+        for entry, mpp, row in entries:
+            rows = (replace(row, file=row.file.resolve()),) if row else ()
             in_entry = list(finder.find(entry))
-            empty += [Source(entry.resolve(), entry.resolve().name)] * (not in_entry)
+            empty += [Source(entry.resolve(), entry.resolve().name, rows=rows)] * (not in_entry)
             for source in in_entry:
                 earlier = found.get(source.path, source)
                 if mpp and earlier.mpp and mpp != earlier.mpp:
                     raise UsageError(f"{path}: gives {source.path} two scales, {earlier.mpp} and {mpp}. Keep one.")
-                found[source.path] = replace(source, mpp=mpp or earlier.mpp, named=source.named or earlier.named)
+                named = source.named or earlier.named
+                found[source.path] = replace(source, mpp=mpp or earlier.mpp, named=named, rows=earlier.rows + rows)
     if not found:
         names = ", ".join(map(str, paths)) or "The input"
         raise UsageError(f"{names}: holds no files. Give a slide, or a folder or list of slides.")

@@ -1,10 +1,10 @@
-"""Keeping `slides.csv` and `index.html` current. Both are made from the summaries alone, whichever run wrote them."""
+"""Keeping the tables and `index.html` current. They are made from the summaries, whichever run wrote them."""
 
 import json
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -12,13 +12,25 @@ from pathlib import Path
 from filelock import FileLock
 
 from wsi_engine.common.files import UNREADABLE, atomic, remove, write_text
-from wsi_engine.common.names import CHECKSUMS, INDEX_PAGE, QUPATH_SCRIPT, RESULTS_MARK, SLIDES_CSV, SUMMARY_FILE
+from wsi_engine.common.names import (
+    CHECKSUMS,
+    INDEX_PAGE,
+    PATIENTS_CSV,
+    QUPATH_SCRIPT,
+    REGIONS_CSV,
+    RESULTS_MARK,
+    SLIDES_CSV,
+    SUMMARY_FILE,
+)
 from wsi_engine.errors import explain
+from wsi_engine.outputs.cohort_csv import patients, region_lines, write_patients_csv, write_regions_csv
 from wsi_engine.outputs.pages.index import write_index
 from wsi_engine.outputs.qupath import write_qupath_script
 from wsi_engine.outputs.slides_csv import write_slides_csv
+from wsi_engine.slide.sources import Source
 from wsi_engine.storage.edits import checksum, is_edited, keep_edited, read_checksums
 from wsi_engine.storage.feature_links import link_features
+from wsi_engine.storage.lists import read_listed, remember_lists
 from wsi_engine.storage.output_folder import SKIPPED, has_left
 from wsi_engine.summary import Summary
 
@@ -28,10 +40,12 @@ _REST = 20
 
 
 class Listings:
-    def __init__(self, roots: Iterable[Path]) -> None:
-        """For these output folders: one for each model."""
+    def __init__(self, roots: Iterable[Path], sources: Sequence[Source] = ()) -> None:
+        """For these output folders: one for each model. The rows of lists that name the `sources` are kept there."""
         self._roots = list(roots)
         self._known: dict[Path, dict[Path, tuple[tuple[int, int], Summary]]] = {root: {} for root in self._roots}
+        self._unsaved = dict.fromkeys(self._roots, sources)
+        self._regions: dict[Path, str] = {}
         self._is_stale = False
         self._due = 0.0
 
@@ -48,7 +62,9 @@ class Listings:
             try:
                 # Under a lock, or a run that read the folder earlier could write later.
                 with FileLock(root / RESULTS_MARK / "catalogue.lock"):
-                    _write_all(root, _without_moved(self._read(root)))
+                    remember_lists(root, self._unsaved[root])
+                    self._unsaved[root] = ()
+                    _write_all(root, _without_moved(self._read(root)), self._regions)
             except OSError as error:
                 _warn(root, error)
         self._due = time.monotonic() + _REST * (time.monotonic() - started)
@@ -62,6 +78,7 @@ class Listings:
                 version, earlier = (stat.st_mtime_ns, stat.st_ino), self._known[root].get(folder)
                 if earlier is None or earlier[0] != version:
                     summary = Summary.read(folder)
+                    self._regions[folder] = region_lines(summary)
                     # With one region only, to keep memory flat.
                     earlier = version, summary.model_copy(update={"regions": summary.regions[:1]})
                 known[folder] = earlier
@@ -88,14 +105,20 @@ def _without_moved(summaries: dict[Path, Summary]) -> dict[Path, Summary]:
     return {folder: summary for folder, summary in summaries.items() if folder not in moved}
 
 
-def _write_all(root: Path, summaries: dict[Path, Summary]) -> None:
+def _write_all(root: Path, summaries: dict[Path, Summary], regions: dict[Path, str]) -> None:
     record = root / RESULTS_MARK / CHECKSUMS
     known = read_checksums(record)
+    listed = read_listed(root)
+    groups = patients(summaries, listed)
     for name, write in (
-        (SLIDES_CSV, partial(write_slides_csv, summaries)),
+        (SLIDES_CSV, partial(write_slides_csv, summaries, listed=listed)),
+        (PATIENTS_CSV, partial(write_patients_csv, groups)),
+        (REGIONS_CSV, partial(write_regions_csv, summaries, regions, listed)),
         (INDEX_PAGE, partial(write_index, summaries)),
         (QUPATH_SCRIPT, write_qupath_script),
     ):
+        if name == PATIENTS_CSV and not groups and name not in known:
+            continue
         try:
             keep_edited([root / name], known, root)
             with atomic(root / name) as new:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from wsi_engine.common.tables import Row, read_table
+from wsi_engine.common.tables import Row, group_key, read_table
 from wsi_engine.errors import UsageError
 from wsi_engine.slide.sources import find_sources
 
@@ -119,7 +119,7 @@ def _example(row: Row, vocabulary: Vocabulary) -> Example:
         label=label,
         classes=vocabulary.meanings[label] if label else frozenset(),
         # Two spellings of one patient would put them on both sides of a split.
-        group=" ".join(unicodedata.normalize("NFKC", row.cells["group"]).casefold().split()) or str(path),
+        group=group_key(row.cells["group"]) or str(path),
         mpp=row.mpp(),
         annotations=row.path("annotations") if row.cells["annotations"] else None,
     )
