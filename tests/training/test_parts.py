@@ -1,20 +1,25 @@
 """Splits, tiles, the loss and the SVM, each on its own."""
 
+import json
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
+import shapely
 import torch
+from shapely.geometry import mapping
 
 from wsi_engine.model.networks.multiscale import MultiscaleArguments, MultiscaleCnn
 from wsi_engine.stain import StainFit
 from wsi_training.data.augment import cut
+from wsi_training.data.cells import Role, label_cells
 from wsi_training.data.fields import Field
 from wsi_training.data.labels import Example
+from wsi_training.data.outlines import labelled_areas
 from wsi_training.data.sampler import Batch, Sampler
 from wsi_training.data.split import hold_out, make_folds
-from wsi_training.fitting.fit import tile_losses
+from wsi_training.fitting.losses import losses
 from wsi_training.fitting.svm import add_svm
 from wsi_training.recipe import Augmentation, Source, load_recipe
 
@@ -77,7 +82,7 @@ def test_a_lesion_under_glass_is_normal():
 def test_a_partial_label_is_satisfied_by_any_of_its_classes():
     logits = torch.tensor([[0.1, 0.1, 0.7, 0.1], [0.1, 0.1, 0.1, 0.7], [0.1, 0.1, 0.1, 0.7]]).log()
     batch = Batch(None, [], np.array([[False, False, True, True]] * 3), np.array([1, 1, 0], np.float32))
-    np.testing.assert_allclose(tile_losses(logits, batch), -np.log([0.8, 0.8, 0.1]), rtol=1e-5)
+    np.testing.assert_allclose(losses(logits, batch), -np.log([0.8, 0.8, 0.1]), rtol=1e-5)
 
 
 @pytest.mark.parametrize("count", [2, 4])
@@ -92,3 +97,34 @@ def test_the_svm_in_the_graph_is_scikit_learns(count):
     margins = np.abs(machine.decision_function(scaled)).reshape(30, -1)
     np.testing.assert_allclose(network.head.margins(unseen).abs(), margins, atol=1e-4)
     np.testing.assert_array_equal(network.classify(unseen).argmax(dim=1), machine.predict(scaled))
+
+
+def test_a_persons_outline_wins_over_the_engines_region(tmp_path):
+    def feature(label, name, *box):
+        properties = {"classification": {"name": label}, "name": name}
+        return {"type": "Feature", "geometry": mapping(shapely.box(*box)), "properties": properties}
+
+    features = [
+        feature("invasive", "1: invasive", 0, 0, 10, 10),
+        feature("in_situ", "2: in situ (below limits)", 20, 0, 30, 10),
+        feature("benign", "3: invasive", 40, 0, 50, 10),  # reclassified, so it is the person's
+        feature("normal", None, 5, 0, 60, 10),
+    ]
+    (tmp_path / "a.geojson").write_text(json.dumps(features))
+    areas = labelled_areas(tmp_path / "a.geojson", SMALL)
+    assert {label: area.area for label, area in areas.items()} == {
+        "invasive": 50,
+        "in_situ": 0,
+        "benign": 100,
+        "normal": 450,
+    }
+
+
+def test_nuclei_say_where_an_images_label_holds():
+    pixels = np.full((200, 400, 3), (230, 160, 200), np.uint8)
+    pixels[:, :200][np.random.default_rng(0).random((200, 200)) < 0.4] = (80, 50, 130)
+    image = Field(pixels, 1, "invasive", "a", (240, 240, 240), StainFit())
+    cells = label_cells(image, SMALL, exact=False)
+    assert (cells.labels[:, :45] == 3).all() and (cells.roles[:, :45] == Role.LIKELY).all()
+    assert (cells.labels[:, 70:] == 0).all() and (cells.roles[:, 70:] == Role.SURE).all()
+    assert (label_cells(image, SMALL, exact=True).labels == 3).all()

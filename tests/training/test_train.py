@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import cv2
 import numpy as np
 import pytest
 import safetensors.torch
@@ -169,6 +170,37 @@ def test_a_model_is_adapted_to_annotated_slides_and_keeps_its_licence(trained, r
     tile = torch.from_numpy(picture(32, 32, ("in_situ", (0, 0, 32, 32)))[None])
     assert (before(tile).argmax(), after(tile).argmax()) == (2, 1)
     assert wsi_engine.run(slide, model=model.folder, output=tmp_path / "results").label == "invasive"
+
+
+def test_a_map_is_trained_from_images_and_a_mask_and_outlines_a_lesion(recipe, images, tmp_path):
+    boxes = [(0, 0, 256, 192), (128, 0, 256, 192)]
+    (data := tmp_path / "data").mkdir()
+    write_svs(data / "slide.svs", picture(256, 192, *zip(("normal", "benign"), boxes, strict=True)), mpp=2)
+    cv2.imwrite(str(data / "mask.png"), np.tile(np.arange(256) // 128, (192, 1)).astype(np.uint8))
+    every_change = dict.fromkeys(("blood", "dirt", "tears", "folds", "scatter", "dark_nuclei", "contrast", "mix"), 0.03)
+    mapping = changed(
+        recipe,
+        card={"output": "map", "tile_width_px": 128, "tile_height_px": 128, "cell_px": 4, "margin_px": 16},
+        network={"name": "dense", "arguments": {"taps": [1, 2], "width": 16, "context_cells": 1}},
+        data=[
+            {"labels": str(images / "list.csv"), "exact": True},
+            {"labels": "slide.svs", "annotations": "mask.png", "exact": True, "share": 0.2, "hold_out": 0},
+        ],
+        cells={"crop_px": 32},
+        augment=every_change,
+        fit={"average": 0.3},
+    )
+    model = train(mapping, tmp_path / "model", data=data)
+    assert [value for name, value in model.card.accuracy.items() if name.endswith("image accuracy")] == [1]
+
+    pixels = picture(800, 800, ("normal", (20, 20, 780, 780)), ("invasive", (200, 300, 520, 500)))
+    result = wsi_engine.run(write_svs(tmp_path / "new.svs", pixels, mpp=2), model=model.folder, output=tmp_path / "out")
+    assert result.label == "invasive"
+    assert result.regions[0].bounds_px == pytest.approx((200, 300, 520, 500), abs=8)
+
+    cv2.imwrite(str(data / "mask.png"), np.full((192, 256), 7, np.uint8))
+    with pytest.raises(UsageError, match=r"mask\.png: is not a mask of classes.*3 for invasive"):
+        train(mapping, tmp_path / "other", data=data)
 
 
 def test_an_ensemble_gives_its_members_mean_logits_times_the_odds(recipe, images, tmp_path):

@@ -34,7 +34,9 @@ def measure(model: Model, network: Network, run: Run, histories: Sequence[list[E
     model = write_card(model.folder, model.card.model_copy(update={"accuracy": figures}))
 
     curves, activations = _curves(histories), _activations(network, tiles)
-    features = Features(infer(network, tiles)[0], [field.label for field in tiles.fields])
+    values = infer(network, tiles)[0]
+    values = values.reshape(len(values), -1, values.shape[-1]).mean(axis=1)  # over a map's cells
+    features = Features(values, [field.label for field in tiles.fields])
     for number, (evaluation, doubt) in enumerate(zip(evaluations, doubts, strict=True), start=1):
         caveats = [*evaluation.caveats, *(f"The figures may be too good: {each}." for each in doubt)]
         stamped = evaluation.model_copy(update={"model_sha256": model.sha256, "caveats": caveats})

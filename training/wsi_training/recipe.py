@@ -33,22 +33,57 @@ class Augmentation(Strict):
     """Jitter of the stain fit, since a fit on one image is not a fit on a whole slide."""
     colour: float = Field(default=0, ge=0, le=2)
     """How much the dyes, the light and the camera vary. 1 spans different laboratories."""
+    restain: Share = 0
+    """For a map, the share of crops that take the colours of another image's nuclei, stroma and glass."""
+    contrast: Share = 0
+    """The share of tiles whose darkest nuclei are made nearly black, as scanners and frozen sections show them."""
     blur: Share = 0
     """The share of tiles that are blurred or sharpened."""
+    blur_px: float = Field(default=1, ge=0.3, le=10)
+    """The largest sigma of that blur."""
+    sharpening: float = Field(default=1.2, ge=0.3, le=10)
+    """The greatest strength of that sharpening, as an unsharp mask."""
     jpeg: Share = 0
+    jpeg_quality: int = Field(default=50, ge=1, le=95)
+    """The lowest."""
     glass: Share = 0
     """The share of tiles partly covered by glass, as at the edge of a section."""
     mix: Share = 0
     """The share of tiles partly covered by normal tissue, as at the edge of a lesion."""
     ink: Share = 0
     """The share of tiles with specks or smears of margin ink."""
+    blood: Share = 0
+    """For a map, the share of crops partly covered by drawn blood."""
+    dirt: Share = 0
+    """For a map, the share of crops under smudges or specks."""
+    tears: Share = 0
+    """For a map, the share of crops with narrow gaps, as ice and shrinkage leave them."""
+    dark_nuclei: Share = 0
+    """For a map, the share of crops whose nuclei are made solid and dark."""
+    scatter: Share = 0
+    """For a map, the share of crops of the last class that are broken up among normal tissue, as if infiltrating it."""
+    folds: Share = 0
+    """For a map, the share of crops with a fold of normal tissue over them."""
+
+
+class Cells(Strict):
+    """The `[cells]` table of a map's recipe."""
+
+    crop_px: int = Field(default=224, ge=32, le=4096)
+    """The side of what is trained on. The card's window may be larger."""
+    labelled: Share = 0.85
+    """The share of a lesion's nucleus-rich cells that take its label. The rest may be normal."""
+    labelled_by_class: dict[str, Share] = Field(default_factory=dict)
+
+    def share(self, label: str) -> float:
+        return self.labelled_by_class.get(label, self.labelled)
 
 
 class NetworkRecipe(Strict):
-    name: Literal["multiscale-cnn", "multilevel"] | None = None
+    name: Literal["multiscale-cnn", "multilevel", "dense"] | None = None
     """Left out where `weights` names a model, which brings its own network."""
     backbone: str | None = None
-    """For `multilevel`: a timm name such as `resnet50.a1_in1k`, or `hf-hub:owner/name`."""
+    """For `multilevel` and `dense`: a timm name such as `resnet50.a1_in1k`, or `hf-hub:owner/name`."""
     arguments: dict[str, JsonValue] = Field(default_factory=dict)
     weights: str | None = None
     """`pretrained` (the default with a backbone), `random`, a file of the backbone's weights, or a model."""
@@ -59,8 +94,8 @@ class NetworkRecipe(Strict):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if (self.name == "multilevel") != (self.backbone is not None):
-            raise ValueError("a multilevel network needs a backbone, and no other takes one")
+        if (self.name in ("multilevel", "dense")) != (self.backbone is not None):
+            raise ValueError("a multilevel or dense network needs a backbone, and no other takes one")
         return self
 
 
@@ -71,12 +106,19 @@ class Source(Strict):
     """Class folders or a CSV file, relative to `--data`, else to the recipe."""
     share: float = Field(default=1, gt=0)
     """Its weight, against the other sources', in drawing tiles."""
-    balance: Literal["none", "classes", "groups"] = "classes"
-    """`classes` draws each label equally often. `groups` also damps groups that have many images."""
+    balance: Literal["none", "classes", "groups", "patients"] = "classes"
+    """`classes` draws each label equally often. `groups` also damps groups that have many images. `patients` draws
+    each group equally often, whatever its label."""
     hold_out: Share | tuple[str, ...] = 0.2
     """A share of the groups, or their names: never trained on, and used for the report and the card's figures."""
     annotations: str | None = None
-    """Makes `labels` the path of one slide, and this the path of its GeoJSON, relative to the recipe."""
+    """Makes `labels` the path of one slide, and this the path of its GeoJSON or mask, beside the recipe or the data."""
+    mpp: float | None = Field(default=None, gt=0)
+    """Of the images whose row gives none."""
+    relabel: dict[str, str] = Field(default_factory=dict)
+    """Train on the images of one label as another, such as `carcinoma` as `invasive`."""
+    exact: bool = False
+    """For a map: the labels hold for every pixel. Else they are coarse, and nuclei say where they apply."""
 
 
 class Schedule(Strict):
@@ -93,6 +135,8 @@ class Schedule(Strict):
     weight_decay: float = Field(default=0, ge=0)
     label_smoothing: Share = 0
     clip_gradient: float | None = Field(default=None, gt=0)
+    average: Share = 0
+    """The final weights are the mean over this last share of the steps."""
     folds: int | None = Field(default=None, ge=2)
     """Cross-validate to choose the number of epochs, then fit again on all the folds."""
     seed: int = Field(default=0, ge=0, lt=2**32)
@@ -114,6 +158,7 @@ class Recipe(Strict):
     """Several are trained one after another, and served as an ensemble."""
     data: tuple[Source, ...] = Field(default=(Source(),), min_length=1)
     augment: Augmentation = Augmentation()
+    cells: Cells = Cells()
     fit: Schedule
     finish: Finish = Finish()
 
@@ -124,11 +169,23 @@ class Recipe(Strict):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if len(self.network) > 1 and (self.fit.folds or not all(each.backbone for each in self.network)):
+        if len(self.network) > 1 and (self.fit.folds or any(each.name != "multilevel" for each in self.network)):
             raise ValueError("an ensemble's networks must be multilevel, and it takes no folds")
+        if self.card.output not in ("classes", "map"):
+            raise ValueError("a recipe trains classes or a map")
+        if self.card.cell_px and (self.cells.crop_px % (2 * self.card.cell_px) or self.card.first_lesion != 1):
+            raise ValueError("a map needs one class that is no lesion, and a crop_px of an even number of cells")
         if not set(self.finish.odds) <= set(self.card.classes) or (self.finish.odds and self.finish.svm_tiles):
             raise ValueError("odds must name classes of the card, and do not apply to an SVM")
         return self
+
+    @property
+    def training_card(self) -> Card:
+        """The card with the size of what is trained on: for a map, a crop in place of the window."""
+        if self.card.output != "map":
+            return self.card
+        side = self.cells.crop_px
+        return self.card.model_copy(update={"tile_width_px": side, "tile_height_px": side, "margin_px": 0})
 
     def schedule(self, network: int, epochs: int) -> Schedule:
         """For the network at this index. Each draws other tiles."""

@@ -1,5 +1,6 @@
 """From a recipe to a model folder: check, read, fit, export, measure."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -43,9 +44,10 @@ def train(
     training = [example for dataset in datasets for example in dataset.training]
     held_out = [example for dataset in datasets for example in dataset.held_out]
     groups = {example.group for example in training}
-    if recipe.fit.folds and len(groups) < recipe.fit.folds:
+    commonest = max(Counter(example.label for example in training).values(), default=0)
+    if recipe.fit.folds and min(len(groups), commonest) < recipe.fit.folds:
         raise UsageError(
-            f"{len(groups)} groups are too few for {recipe.fit.folds} folds. Add images, or lower `folds`."
+            f"There are too few groups or images for {recipe.fit.folds} folds. Add some, or lower `folds`."
         )
     _check_every_class(list(_labels(training, card)), recipe)
     torch.manual_seed(recipe.fit.seed)
@@ -61,8 +63,11 @@ def train(
     with open_checkpoints(output, recipe, datasets, restart) as checkpoints:
         prepare_folder(output)
         with stage("Reading") as report:
-            fields = read_fields(training + held_out, card, min(recipe.augment.scale), checkpoints, report)
-        _check_every_class((field.label for example in training for field in fields[example]), recipe)
+            fields = read_fields(
+                training + held_out, recipe.training_card, min(recipe.augment.scale), checkpoints, report
+            )
+        found = [field for example in training for field in fields[example]]
+        _check_every_class((label for field in found for label in field.outlines or [field.label]), recipe)
         run = Run(recipe, datasets, fields, chosen_device, checkpoints)
         epochs, figures = cross_validate(run, networks[0], training) if recipe.fit.folds else (recipe.fit.epochs, {})
         validation = run.validation({example.group for example in held_out})

@@ -19,7 +19,16 @@ from wsi_training.fitting.start import base_model
 from wsi_training.progress import say
 from wsi_training.recipe import NetworkRecipe, Recipe
 
-_SHAPES_TRAINING = {"tile_width_px", "tile_height_px", "mpp", "classes", "lesion_classes", "carcinoma_classes", "stain"}
+_SHAPES_TRAINING = {
+    "tile_width_px",
+    "tile_height_px",
+    "mpp",
+    "classes",
+    "lesion_classes",
+    "carcinoma_classes",
+    "stain",
+    "cell_px",
+}
 
 
 @contextmanager
@@ -90,5 +99,5 @@ def _key(recipe: Recipe, datasets: Sequence[Dataset]) -> str:
         for each in dataset.training
     ]
     starts = [_start_of(network) for network in recipe.network]
-    card = recipe.card.model_dump(mode="json", include=_SHAPES_TRAINING)
+    card = recipe.training_card.model_dump(mode="json", include=_SHAPES_TRAINING)
     return hashlib.sha256(json.dumps([settings, card, examples, starts], sort_keys=True).encode()).hexdigest()

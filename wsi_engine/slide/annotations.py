@@ -40,6 +40,8 @@ class Annotation:
     label: str | None
     on_canvas: bool = False
     """ASAP counts from the canvas's corner, where QuPath counts from that of the scanned part."""
+    by_engine: bool = False
+    """It is a region of a run's `regions.geojson`, still under the name and class that the run gave it."""
 
 
 def read_annotations(path: Path) -> list[Annotation]:
@@ -149,9 +151,10 @@ def _annotation(feature: dict[str, Any]) -> Annotation:
         drawn = shapely.force_2d(shape(feature.get("geometry", feature)))
     if not np.isfinite(shapely.get_coordinates(drawn)).all():
         raise ValueError("a coordinate is not a finite number")
-    return Annotation(
-        shapely.make_valid(drawn, method="structure", keep_collapsed=False), str(label) if label else None
-    )
+    label = str(label) if label else None
+    name = re.fullmatch(r"\d+: (.*?)( \(below limits\))?", str(_properties(feature).get("name")))
+    by_engine = bool(name and label and name[1] == label.replace("_", " "))
+    return Annotation(shapely.make_valid(drawn, method="structure", keep_collapsed=False), label, by_engine=by_engine)
 
 
 def in_slide_pixels(outline: BaseGeometry, bounds: Box) -> BaseGeometry:

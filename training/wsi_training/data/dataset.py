@@ -22,7 +22,10 @@ class Dataset:
 def read_datasets(recipe: Recipe, recipe_folder: Path, data: Path | None, mpp: float | None) -> list[Dataset]:
     """A group that is held out of one source is held out of all."""
     lists = [_read(source, recipe, recipe_folder, data) for source in recipe.data]
-    lists = [[replace(each, mpp=each.mpp or mpp) for each in examples] for examples in lists]
+    lists = [
+        [replace(each, mpp=each.mpp or source.mpp or mpp) for each in examples]
+        for source, examples in zip(recipe.data, lists, strict=True)
+    ]
     held: set[str] = set()
     for source, examples in zip(recipe.data, lists, strict=True):
         held |= _held_groups(source, examples, recipe.fit.seed)
@@ -39,7 +42,10 @@ def _read(source: Source, recipe: Recipe, recipe_folder: Path, data: Path | None
     if not path.exists():
         raise UsageError(f"{path}: no such file or folder. Check --data, from which the recipe's `labels` paths start.")
     if source.annotations:
-        return [Example(path, None, frozenset(), str(path), annotations=recipe_folder / source.annotations)]
+        annotations = recipe_folder / source.annotations
+        if data and not annotations.exists():
+            annotations = data / source.annotations
+        return [Example(path, None, frozenset(), str(path), annotations=annotations)]
     return read_labels(path, recipe.card.classes, recipe.card.carcinoma_classes)
 
 

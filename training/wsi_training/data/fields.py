@@ -4,13 +4,15 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import shapely
+from shapely.geometry.base import BaseGeometry
 
 from wsi_engine.analysis.survey import Survey
-from wsi_engine.common.arrays import Pixels, Rgb
+from wsi_engine.common.arrays import Indices, Pixels, Rgb
 from wsi_engine.errors import SlideError, UsageError
 from wsi_engine.geometry.grid import Box, Frame, Grid
 from wsi_engine.model import Card
@@ -28,9 +30,14 @@ MAX_FIELDS_A_LABEL = 200
 """Of one slide. More are drawn from at random."""
 _FIELD_TILES = 1.5
 """The side of a slide's field, in tiles: room to shift and turn one."""
+_FIELD_CROPS = 2
+"""The same for a map, in crops."""
 _LEAST_INSIDE = 0.75
 _LEAST_TISSUE = 0.25
 _MAX_LISTED = 10
+
+Areas = dict[str, BaseGeometry]
+"""By label, the most severe first."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,8 @@ class Field:
     group: str
     glass_rgb: Rgb
     stain_fit: StainFit
+    outlines: Areas | None = None
+    """For a map, where each label holds, in the field's pixels. None where `label` holds everywhere."""
 
 
 def read_fields(
@@ -89,13 +98,20 @@ def _fields_of(example: Example, card: Card, finest: float) -> Iterator[Field]:
         step = max(1, min(1 / finest, model.step_x))
         frame = replace(model, step_x=model.step_x / step, step_y=model.step_y / step)
         whole = example.label if facts.is_one_field else None
-        windows = [(whole, _whole(model, card))] if whole else list(_windows(example, card, survey, model))
+        areas = {} if whole else _areas(example, card, model)
+        if whole:
+            windows = [(whole, _whole(model, card))]
+        elif card.output == "map":
+            windows = list(_map_windows(areas, example, card, survey, model))
+        else:
+            windows = list(_windows(areas, example, card, survey, model))
         if not windows:
             raise SlideError(f"{example.path}: has no labelled tissue as large as half a tile. Leave it out.")
         mosaic = Mosaic(reader, facts.glass_rgb)
         for label, box in windows:
             pixels = mosaic.read(frame, box.scaled(step, step))
-            yield Field(pixels, step, label, example.group, facts.glass_rgb, lattice.stain_fit)
+            outlines = _within(areas, box, step) if example.annotations and card.output == "map" else None
+            yield Field(pixels, step, label, example.group, facts.glass_rgb, lattice.stain_fit, outlines)
         if damage := facts.losses.findings | mosaic.losses.findings:
             raise SlideError(f"{example.path}: is damaged ({min(damage)}). {COPY_AGAIN}")
 
@@ -103,24 +119,64 @@ def _fields_of(example: Example, card: Card, finest: float) -> Iterator[Field]:
 def _whole(model: Frame, card: Card) -> Box:
     """All of an image, in model pixels. One smaller than a tile is padded with glass, as in a run."""
     width, height = int(model.bounds.width / model.step_x), int(model.bounds.height / model.step_y)
+    if card.output == "map":  # glass would take the image's label
+        return Box(0, 0, max(width, 1), max(height, 1))
     return Box(0, 0, max(width, card.tile_width_px), max(height, card.tile_height_px))
 
 
-def _windows(example: Example, card: Card, survey: Survey, frame: Frame) -> Iterator[tuple[str, Box]]:
-    """Labelled boxes in model pixels. A slide with one label has it wherever there is tissue."""
-    tile = np.array([card.tile_width_px, card.tile_height_px])
-    width, height = (tile * _FIELD_TILES).astype(int).tolist()
-    grid = Grid.over(frame, (width, height), overlap=1 / 3, move_last_in=True)
-    boxes = grid.model_boxes(np.argwhere(np.ones((len(grid.y.tiles[0]), len(grid.x.tiles[0])))))
-    squares = shapely.box(*boxes.T)
+def _areas(example: Example, card: Card, frame: Frame) -> Areas:
+    """Where each label holds, in model pixels. A slide with one label has it everywhere."""
     if example.annotations:
         areas = labelled_areas(example.annotations, card, frame.bounds)
     else:
         areas = {str(example.label): shapely.box(0, 0, frame.bounds.width, frame.bounds.height)}
+    return {
+        label: shapely.transform(area, lambda xy: xy / (frame.step_x, frame.step_y)) for label, area in areas.items()
+    }
+
+
+def _within(areas: Areas, box: Box, step: float) -> Areas:
+    """The parts that lie in a box, in the pixels of its field."""
+    parts = {label: area.intersection(shapely.box(*box)) for label, area in areas.items()}
+    return {
+        label: shapely.transform(part, lambda xy: (xy - box[:2]) * step) for label, part in parts.items() if part.area
+    }
+
+
+def _map_windows(areas: Areas, example: Example, card: Card, survey: Survey, frame: Frame) -> Iterator[tuple[str, Box]]:
+    """Boxes in model pixels, each under the most severe label of which it holds a cell or more."""
+    side = card.tile_width_px * _FIELD_CROPS
+    grid = Grid.over(frame, (side, side), overlap=1 / 2, move_last_in=True)
+    slide = _whole(frame, card)
+    boxes = [Box(*box).intersect(slide) for box in _all_boxes(grid).tolist()]
+    if not example.annotations:
+        boxes = [box for box in boxes if _tissue_share(survey, frame, box) >= _LEAST_TISSUE]
+    for label, area in areas.items():
+        holds = [shapely.box(*box).intersection(area).area >= (card.cell_px or 1) ** 2 for box in boxes]
+        yield from _some(label, list(compress(boxes, holds)))
+        boxes = [box for box, taken in zip(boxes, holds, strict=True) if not taken]
+
+
+def _all_boxes(grid: Grid) -> Indices:
+    return grid.model_boxes(np.argwhere(np.ones((len(grid.y.tiles[0]), len(grid.x.tiles[0])))))
+
+
+def _some(label: str, boxes: Sequence[Box]) -> Iterator[tuple[str, Box]]:
+    for index in np.sort(np.random.default_rng(0).permutation(len(boxes))[:MAX_FIELDS_A_LABEL]):
+        yield label, boxes[index]
+
+
+def _windows(areas: Areas, example: Example, card: Card, survey: Survey, frame: Frame) -> Iterator[tuple[str, Box]]:
+    """Boxes in model pixels that lie mostly inside one label's area."""
+    tile = np.array([card.tile_width_px, card.tile_height_px])
+    width, height = (tile * _FIELD_TILES).astype(int).tolist()
+    grid = Grid.over(frame, (width, height), overlap=1 / 3, move_last_in=True)
+    boxes = _all_boxes(grid)
+    squares = shapely.box(*boxes.T)
     meanings = Vocabulary(card.classes, card.carcinoma_classes).meanings
     for label, outline in areas.items():
         chosen = []
-        for part in shapely.get_parts(shapely.transform(outline, lambda xy: xy / (frame.step_x, frame.step_y))):
+        for part in shapely.get_parts(outline):
             inside = boxes[shapely.area(shapely.intersection(squares, part)) >= _LEAST_INSIDE * width * height]
             if not len(inside) and part.area >= tile.prod() / 2:  # a small lesion gets one tile, centred on it
                 corner = (np.array(part.representative_point().coords[0]) - tile / 2).astype(int)
@@ -129,8 +185,7 @@ def _windows(example: Example, card: Card, survey: Survey, frame: Frame) -> Iter
         # An outline drawn as normal may hold glass and fat on purpose. Glass is never a lesion.
         if not example.annotations or meanings[label] & set(card.lesion_classes):
             chosen = [box for box in chosen if _tissue_share(survey, frame, box) >= _LEAST_TISSUE]
-        for index in np.sort(np.random.default_rng(0).permutation(len(chosen))[:MAX_FIELDS_A_LABEL]):
-            yield label, chosen[index]
+        yield from _some(label, chosen)
 
 
 def _tissue_share(survey: Survey, frame: Frame, box: Box) -> float:

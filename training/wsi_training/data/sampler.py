@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.random import Generator
@@ -28,8 +29,8 @@ class Batch:
     weights: Floats
     """How far each tile has its label. The rest goes to the first class, which is normal."""
 
-    def part(self, which: slice) -> "Batch":
-        return Batch(self.tiles[which], self.fields[which], self.allowed[which], self.weights[which])
+    def part(self, which: slice) -> Self:
+        return type(self)(**{name: value[which] for name, value in vars(self).items()})
 
 
 class Sampler:
@@ -82,13 +83,23 @@ class Sampler:
             tile = augment.cover(tile, filled(tile.shape[1], tile.shape[0], tuple(glass)), covered, rng)
         elif chance < how.glass + how.mix and self._normal_chances.any():
             covered = rng.uniform(0.1, 0.7)
-            other = self.fields[rng.choice(len(self.fields), p=self._normal_chances / self._normal_chances.sum())]
+            other = self.fields[self._choose_normal(rng)]
             tile = augment.cover(tile, other.stain_fit.apply(self._cut(other, rng)), covered, rng)
+        return self._vary(tile, rng), 1 - covered
+
+    def _choose_normal(self, rng: Generator) -> int:
+        return int(rng.choice(len(self.fields), p=self._normal_chances / self._normal_chances.sum()))
+
+    def _vary(self, tile: Pixels, rng: Generator) -> Pixels:
+        """The changes that leave every label alone."""
+        how = self._how
         if rng.random() < how.ink:
             tile = augment.add_ink(tile, rng)
         if how.colour:
             tile = augment.recolour(tile, how.colour, rng)
-        return augment.degrade(tile, how, rng), 1 - covered
+        if how.contrast and rng.random() < how.contrast:
+            tile = augment.deepen(tile, rng)
+        return augment.degrade(tile, how, rng)
 
     def _cut(self, field: Field, rng: Generator) -> Pixels:
         card = self._card
@@ -97,10 +108,13 @@ class Sampler:
 
 def _chances(source: Source, fields: Sequence[Field]) -> np.ndarray:
     chances = np.ones(len(fields))
+    if source.balance == "patients":
+        images = Counter(field.group for field in fields)
+        chances /= [images[field.group] for field in fields]
     if source.balance == "groups":
         sizes = Counter((field.group, field.label) for field in fields)
         chances /= np.sqrt([sizes[field.group, field.label] for field in fields])
-    if source.balance != "none":
+    if source.balance in ("classes", "groups"):
         labels = np.unique([field.label for field in fields], return_inverse=True)[1]
         chances /= np.bincount(labels, chances)[labels]
     return np.asarray(chances * source.share / chances.sum())

@@ -2,9 +2,12 @@
 
 import hashlib
 import os
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import PurePath
+
+from sklearn.model_selection import StratifiedGroupKFold
 
 from wsi_training.data.labels import Example
 
@@ -27,14 +30,11 @@ def hold_out(examples: Sequence[Example], share: float, seed: int) -> set[str]:
 
 
 def make_folds(examples: Sequence[Example], folds: int, seed: int) -> list[set[str]]:
-    """Deal out the groups, largest first, each to the fold that has least of its labels."""
-    dealt: list[set[str]] = [set() for _ in range(folds)]
-    filled: list[Counter[str | None]] = [Counter() for _ in range(folds)]
-    for group, counts in sorted(_shuffled_groups(examples, seed), key=lambda item: -item[1].total()):
-        _, _, fold = min((sum(has[label] for label in counts), has.total(), at) for at, has in enumerate(filled))
-        dealt[fold].add(group)
-        filled[fold] += counts
-    return dealt
+    """Sets of groups with about the same mix of labels."""
+    groups, labels = [example.group for example in examples], [str(example.label) for example in examples]
+    splits = StratifiedGroupKFold(folds, shuffle=True, random_state=seed).split(groups, labels, groups)
+    with warnings.catch_warnings(action="ignore"):  # a rare label need not be in every fold
+        return [{groups[index] for index in fold} for _, fold in splits]
 
 
 def _shuffled_groups(examples: Sequence[Example], seed: int) -> list[tuple[str, Counter[str | None]]]:

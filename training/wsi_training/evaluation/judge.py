@@ -54,7 +54,7 @@ def judge(outcomes: Sequence[Outcome], card: Card, fusion: Fusion) -> list[TaskR
     groups = np.unique([outcome.image.group for outcome in outcomes], return_inverse=True)[1]
     images = [outcome.image for outcome in outcomes]
     questions = list(_questions(card))
-    results = [_judge_images(question, images, groups, card.classes, fusion) for question in questions]
+    results = [_judge_images(question, images, groups, card, fusion) for question in questions]
     results += [_judge_tiles(question, outcomes, groups) for question in questions]
     return [result for result in results if result]
 
@@ -71,7 +71,7 @@ def _questions(card: Card) -> Iterator[_Question]:
 
 
 def _judge_images(
-    question: _Question, images: Sequence[ImageResult], groups: Indices, classes: Sequence[str], fusion: Fusion
+    question: _Question, images: Sequence[ImageResult], groups: Indices, card: Card, fusion: Fusion
 ) -> TaskResult | None:
     truth = question.truths([image.truth for image in images])
     known = truth >= 0
@@ -84,10 +84,12 @@ def _judge_images(
         answers[answers < 0] = len(question.names)
         by_vote[vote] = score_answers(truth, answers, groups, question.names)
     answered = np.array([image.status == "ok" for image in images])
-    rows = [[image.probabilities[name] for name in classes] for image in images if image.status == "ok"]
-    rankings = question.rankings(
-        truth[answered], np.array(rows, np.float32).reshape(-1, len(classes)), groups[answered]
-    )
+    rows = np.array([[image.probabilities[name] for name in card.classes] for image in compress(images, answered)])
+    if card.output == "map" and question.task == "carcinoma":
+        # A map's probabilities are those of its lesion cells, however few. Its score also weighs how many there are.
+        rows = np.zeros_like(rows)
+        rows[:, -1] = [image.score for image in compress(images, answered)]
+    rankings = question.rankings(truth[answered], rows, groups[answered])
     return TaskResult(level="image", task=question.task, scores=by_vote[fusion], by_vote=by_vote, rankings=rankings)
 
 

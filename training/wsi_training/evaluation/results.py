@@ -72,6 +72,7 @@ class ImageResult(Strict):
     correct: bool | None
     votes: dict[Fusion, str] = Field(default_factory=dict)
     probabilities: dict[str, float] = Field(default_factory=dict)
+    score: float | None = None
     tiles_judged: int = 0
 
 

@@ -21,13 +21,12 @@ from wsi_engine.outputs.colours import class_colours, to_hex
 from wsi_engine.pipeline import Job, Slide, analyse, as_slide_error, each_scene, most_severe, run_each
 from wsi_engine.slide.sources import Source, find_one
 from wsi_engine.summary import Status, Summary
+from wsi_training.data.fields import Areas
 from wsi_training.data.labels import Example
 from wsi_training.data.outlines import labelled_areas
 from wsi_training.evaluation.judge import Outcome, judge
 from wsi_training.evaluation.results import Evaluation, ImageResult, Settings
 from wsi_training.progress import stage
-
-Areas = dict[str, shapely.Geometry]
 
 
 def evaluate_model(model: str | Path, examples: Sequence[Example], options: Options | None = None) -> Evaluation:
@@ -123,15 +122,19 @@ def _answered(analysis: Analysis, example: Example, areas: Areas) -> Outcome:
         "correct": summary.label in example.classes if example.label else None,
         "votes": {rule: card.classes[decide(heatmap, card, summary.scope, rule).label] for rule in get_args(Fusion)},
         "probabilities": summary.probabilities,
+        "score": summary.score,
         "tiles_judged": len(known),
     }
-    return Outcome(image.model_copy(update=answer), list(filter(None, truths)), heatmap.values[known])
+    return Outcome(image.model_copy(update=answer), list(filter(None, truths)), analysis.tiles.values[known])
 
 
 def _tile_truths(analysis: Analysis, example: Example, areas: Areas) -> list[str | None]:
-    """A field's tiles take its label, as in the papers. A whole slide's label says too little of any one tile."""
-    heatmap = analysis.heatmap
-    truths: list[str | None] = [example.label if analysis.summary.scope == "image" else None] * len(heatmap.tiles)
+    """A classifier's tiles take their field's label, as in the papers.
+
+    A whole slide's label says too little of any one tile, and a field's too little of any one place on a map.
+    """
+    heatmap, inherit = analysis.tiles, analysis.summary.scope == "image" and analysis.card.output == "classes"
+    truths: list[str | None] = [example.label if inherit else None] * len(heatmap.tiles)
     bounds, boxes = heatmap.grid.frame.bounds, heatmap.grid.slide_boxes(heatmap.tiles)
     tiles = np.asarray(shapely.box(*np.minimum(boxes, [bounds.width, bounds.height] * 2).T))
     for label, area in areas.items():

@@ -13,12 +13,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.swa_utils import AveragedModel, update_bn
 
 from wsi_engine.common.arrays import Floats
 from wsi_engine.common.files import atomic
 from wsi_engine.errors import UsageError
 from wsi_engine.model.networks import Network
 from wsi_training.data.sampler import Batch, Sampler
+from wsi_training.fitting.losses import accuracies, losses, network_input, training_logits
 from wsi_training.fitting.precision import half_format, mixed_precision
 from wsi_training.progress import Report
 from wsi_training.recipe import Schedule
@@ -26,6 +28,8 @@ from wsi_training.recipe import Schedule
 _WARM_UP = 0.08
 _SAVE_EVERY_S = 60
 _TILES_TO_INFER = 8
+_AVERAGE_EVERY = 5
+_STATISTICS_STEPS = 40
 
 
 @dataclass(frozen=True)
@@ -36,14 +40,6 @@ class Epoch:
     accuracy: float
     validation_loss: float
     validation_accuracy: float
-
-
-def tile_losses(logits: Tensor, batch: Batch, smoothing: float = 0) -> Tensor:
-    """Cross-entropy, where a label may allow several classes and a covered tile is partly normal."""
-    allowed, weights = (torch.from_numpy(array).to(logits.device) for array in (batch.allowed, batch.weights))
-    logs = logits.float().log_softmax(dim=1)
-    labelled = logs.masked_fill(~allowed, -math.inf).logsumexp(dim=1)
-    return -(1 - smoothing) * (weights * labelled + (1 - weights) * logs[:, 0]) - smoothing * logs.mean(dim=1)
 
 
 @torch.no_grad()
@@ -68,6 +64,7 @@ class Fit:
         network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._optimiser = _optimiser(network, schedule)
         self._scaler = torch.GradScaler(device.type, enabled=half_format(device) == torch.float16)
+        self._mean = AveragedModel(network) if schedule.average else None
         self._step = 0
         self._history: list[Epoch] = []
         self._running: list[tuple[float, float]] = []
@@ -81,13 +78,29 @@ class Fit:
         for batch in self._batches(sampler, total):
             self._running.append(self._learn(batch, _rate(self._schedule, self._step, total)))
             self._step += 1
+            if (
+                self._mean
+                and self._step > total * (1 - self._schedule.average)
+                and (total - self._step) % _AVERAGE_EVERY == 0
+            ):
+                self._mean.update_parameters(self._network)
             if self._step % period == 0:
                 self._end_epoch(validation)
             if self._step == total or time.monotonic() - saved > _SAVE_EVERY_S:
                 self._save()
                 saved = time.monotonic()
             report(self._step, total, _describe(self._history))
+        if self._mean:
+            self._take_mean(self._mean, sampler, total)
         return self._history
+
+    def _take_mean(self, mean: AveragedModel, sampler: Sampler, total: int) -> None:
+        """Mean weights give other activations, so the batch norms' statistics are gathered again."""
+        self._network.load_state_dict(mean.module.state_dict())
+        torch.manual_seed(self._schedule.seed)
+        steps = range(min(total, _STATISTICS_STEPS))
+        batches = (sampler.draw(self._schedule.batch, (self._schedule.seed, step)) for step in steps)
+        update_bn((torch.from_numpy(network_input(batch)) for batch in batches), self._network, self._device)
 
     def _batches(self, sampler: Sampler, total: int) -> Iterator[Batch]:
         """A GPU is fed by threads. On a CPU they would only take cores from the network."""
@@ -119,11 +132,11 @@ class Fit:
         ):
             part = batch.part(slice(indices[0], indices[-1] + 1))
             with mixed_precision(network, self._device):
-                logits = network.classify(network.embed(torch.from_numpy(part.tiles).to(self._device)))
-            share = tile_losses(logits, part, schedule.label_smoothing).sum() / schedule.batch
+                logits = training_logits(network, part, self._device)
+            share = losses(logits, part, schedule.label_smoothing).sum() / schedule.batch
             self._scaler.scale(share).backward()
             loss += share.item()
-            accuracy += _correct(logits, part) / schedule.batch
+            accuracy += float(accuracies(logits, part).sum()) / schedule.batch
         if not math.isfinite(loss):
             raise UsageError(f"Training diverged at step {self._step + 1}. Lower the recipe's learning_rate.")
         if schedule.clip_gradient:
@@ -137,13 +150,14 @@ class Fit:
         measured = (math.nan, math.nan)
         if validation:
             logits = infer(self._network, validation)[1]
-            measured = tile_losses(logits, validation).mean().item(), _correct(logits, validation) / len(logits)
+            measured = losses(logits, validation).mean().item(), float(accuracies(logits, validation).mean())
         loss, accuracy = np.mean(self._running, axis=0).tolist()
         self._history.append(Epoch(loss, accuracy, *measured))
         self._running = []
 
     def _parts(self) -> dict[str, Any]:
-        return {"network": self._network, "optimiser": self._optimiser, "scaler": self._scaler}
+        parts = {"network": self._network, "optimiser": self._optimiser, "scaler": self._scaler}
+        return {**parts, "mean": self._mean} if self._mean else parts
 
     def _save(self) -> None:
         state = {name: part.state_dict() for name, part in self._parts().items()}
@@ -176,11 +190,6 @@ def _rate(schedule: Schedule, step: int, total: int) -> float:
     if schedule.decay == "none":
         return schedule.learning_rate
     return schedule.learning_rate * min(1, (step + 1) / (total * _WARM_UP)) * (1 + math.cos(math.pi * step / total)) / 2
-
-
-def _correct(logits: Tensor, batch: Batch) -> int:
-    answers = logits.argmax(dim=1).cpu().numpy()
-    return int(np.where(batch.weights >= 0.5, batch.allowed[np.arange(len(answers)), answers], answers == 0).sum())
 
 
 def _describe(history: list[Epoch]) -> str:

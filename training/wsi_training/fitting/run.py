@@ -3,7 +3,7 @@
 import copy
 import statistics
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from wsi_engine.model.networks import Network
 from wsi_training.data.dataset import Dataset
 from wsi_training.data.fields import Field
 from wsi_training.data.labels import Example
+from wsi_training.data.map_sampler import MapSampler
 from wsi_training.data.sampler import Batch, Sampler
 from wsi_training.data.split import make_folds
 from wsi_training.fitting.fit import Epoch, Fit
@@ -34,10 +35,13 @@ class Run:
     checkpoints: Path
 
     def sampler(self, groups: Collection[str], how: Augmentation) -> Sampler:
-        sources = [
-            (each.source, [f for e in each.training + each.held_out if e.group in groups for f in self.fields[e]])
-            for each in self.datasets
-        ]
+        sources = []
+        for each in self.datasets:
+            fields = [f for e in each.training + each.held_out if e.group in groups for f in self.fields[e]]
+            relabel = each.source.relabel
+            sources.append((each.source, [replace(f, label=relabel.get(f.label, f.label)) for f in fields]))
+        if self.recipe.card.output == "map":
+            return MapSampler(sources, self.recipe.training_card, how, self.recipe.cells)
         return Sampler(sources, self.recipe.card, how)
 
     @property

@@ -4,13 +4,14 @@ import copy
 import logging
 import pickle
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from wsi_engine.errors import UsageError, explain
 from wsi_engine.model import Card, Model, NetworkSpec, bundled_names, load_model
 from wsi_engine.model.networks import Network, build_network, load_network
+from wsi_engine.model.networks.loading import network_kind
 from wsi_training.recipe import PRETRAINED, RANDOM, NetworkRecipe
 
 _OTHER_WEIGHTS = "Give a file of its weights with --weights, or ask for --weights random."
@@ -23,14 +24,16 @@ def start_network(recipe: NetworkRecipe, card: Card) -> Network:
         if base := base_model(recipe):
             network = _from_model(base, recipe, card)
         elif recipe.backbone:
-            network = _multilevel(recipe, recipe.backbone, weights, len(card.classes))
+            network = _on_backbone(recipe, recipe.backbone, weights, len(card.classes))
         elif recipe.name and weights == RANDOM:
             arguments = {**recipe.arguments, "classes": len(card.classes)}
             network = build_network(NetworkSpec(name=recipe.name, arguments=arguments))
         else:
             raise UsageError(f"{weights}: no such model. Give --weights a model folder or a bundled model's name.")
         with torch.no_grad():
-            network.eval()(torch.zeros(1, card.tile_height_px, card.tile_width_px, 3, dtype=torch.uint8))
+            shape = network.eval()(torch.zeros(1, card.tile_height_px, card.tile_width_px, 3, dtype=torch.uint8)).shape
+        if shape[1:] != card.output_shape:
+            raise ValueError(f"it gives {tuple(shape[1:])}, but the card needs {card.output_shape}")
     except UsageError:
         raise
     except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
@@ -62,7 +65,7 @@ def base_model(recipe: NetworkRecipe) -> Model | None:
 def _from_model(model: Model, recipe: NetworkRecipe, card: Card) -> Network:
     if recipe.backbone:
         raise UsageError(f"{model.folder}: is a whole model, but the recipe names a backbone. Use the recipe `adapt`.")
-    for name in ("classes", "mpp", "stain"):
+    for name in ("output", "classes", "mpp", "stain"):
         if getattr(model.card, name) != getattr(card, name):
             raise UsageError(f"{model.folder}: differs from the recipe in `{name}`. Copy it from this model's card.")
     network = load_network(model).requires_grad_(True)
@@ -71,14 +74,15 @@ def _from_model(model: Model, recipe: NetworkRecipe, card: Card) -> Network:
     return network
 
 
-def _multilevel(recipe: NetworkRecipe, backbone: str, weights: str, classes: int) -> Network:
-    from wsi_engine.model.networks.timm_based import Multilevel, MultilevelArguments, create_backbone
+def _on_backbone(recipe: NetworkRecipe, backbone: str, weights: str, classes: int) -> Network:
+    from wsi_engine.model.networks.timm_based import create_backbone
 
     architecture, options, config = _look_up(backbone)
     known = {"architecture": architecture, "options": options, "mean": config["mean"], "std": config["std"]}
-    arguments = MultilevelArguments.model_validate({**known, **recipe.arguments, "classes": classes})
+    kind, schema = network_kind(str(recipe.name))
+    arguments: Any = schema.model_validate({**known, **recipe.arguments, "classes": classes})
     if weights == RANDOM:
-        return Multilevel(arguments)
+        return cast(Network, kind(arguments))
     if weights != PRETRAINED:
         config = {**config, "state_dict": _read_weights(Path(weights).expanduser()), "custom_load": False}
     fault = f"{backbone}: its pretrained weights cannot be had"
@@ -86,15 +90,15 @@ def _multilevel(recipe: NetworkRecipe, backbone: str, weights: str, classes: int
         fault = f"{weights}: does not fit {backbone}"
     logging.getLogger("timm").setLevel(logging.ERROR)  # it warns of the classifier that we leave out
     try:
-        first, second = (create_backbone(arguments, copy.deepcopy(config)) for _ in range(2))
+        first, second = (create_backbone(arguments, arguments.taps, copy.deepcopy(config)) for _ in range(2))
     except (OSError, RuntimeError, KeyError) as error:
         raise UsageError(f"{fault} ({explain(error)[:200]}). {_OTHER_WEIGHTS}") from error
     # timm passes over missing weights in silence. Those are the ones in which two copies differ.
     for (name, one), other in zip(first.named_parameters(), second.parameters(), strict=True):
         if not torch.equal(one, other):
             raise UsageError(f"{fault} (there is no {name}). {_OTHER_WEIGHTS}")
-    network = Multilevel(arguments, first)
-    torch.nn.init.zeros_(network.head.weight)  # random answers would unsettle the pretrained layers
+    network: Network = kind(arguments, first)
+    torch.nn.init.zeros_(network.get_parameter("head.weight"))  # random answers would unsettle the pretrained layers
     return network
 
 
@@ -119,16 +123,14 @@ def _look_up(backbone: str) -> tuple[str, dict[str, Any], dict[str, Any]]:
 
 
 def _read_weights(path: Path) -> dict[str, torch.Tensor]:
-    import safetensors.torch
+    from safetensors import SafetensorError
+    from timm.models import load_state_dict
 
     try:
-        if path.suffix == ".safetensors":
-            return safetensors.torch.load_file(path)
-        weights = torch.load(path, map_location="cpu", weights_only=True)
-        return dict(weights.get("state_dict", weights))
+        return load_state_dict(str(path.resolve(strict=True)))
     except OSError as error:
         raise UsageError(
             f"{path}: {explain(error)}. Give --weights a file, a model, {PRETRAINED} or {RANDOM}."
         ) from error
-    except (AttributeError, EOFError, RuntimeError, pickle.UnpicklingError, safetensors.SafetensorError) as error:
+    except (AttributeError, EOFError, RuntimeError, pickle.UnpicklingError, SafetensorError) as error:
         raise UsageError(f"{path}: holds no plain tensors. Save the state dict as .safetensors.") from error

@@ -20,7 +20,7 @@ class Arguments(Strict):
 
 
 class Network(nn.Module):
-    """A tile classifier. Tiles are uint8 RGB of shape (batch, height, width, 3)."""
+    """A classifier of tiles, or of their cells. Tiles are uint8 RGB of shape (batch, height, width, 3)."""
 
     arguments: Arguments
     head: nn.Module
@@ -47,7 +47,7 @@ class Network(nn.Module):
         return self.eval()
 
     def forward(self, tiles: Tensor) -> Tensor:
-        return self.classify(self.embed(tiles)).float().softmax(dim=1)
+        return self.classify(self.embed(tiles)).float().softmax(dim=-1)
 
 
 def channels_first(tiles: Tensor) -> Tensor:

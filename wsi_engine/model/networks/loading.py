@@ -15,18 +15,20 @@ from wsi_engine.model.networks.base import Arguments, Network
 from wsi_engine.model.networks.multiscale import MultiscaleArguments, MultiscaleCnn, MultiscaleSvm, SvmArguments
 from wsi_engine.model.weights import load_graph
 
-NAMES = ("multiscale-cnn", "multiscale-svm", "multilevel", "ensemble", "timm", "encoder")
+NAMES = ("multiscale-cnn", "multiscale-svm", "multilevel", "ensemble", "dense", "timm", "encoder")
 UNUSED_WEIGHTS = "unused_weights"
 """The graph's metadata under this key lists the network's weights that play no part in its result."""
 
 
-def _kind(name: str) -> tuple[type[Any], type[Arguments]]:
+def network_kind(name: str) -> tuple[type[Any], type[Arguments]]:
     if name not in NAMES:
         raise ValueError(f"no network is named {name}; there are: {', '.join(NAMES)}")
     if name.startswith("multiscale"):
         return (MultiscaleCnn, MultiscaleArguments) if name == "multiscale-cnn" else (MultiscaleSvm, SvmArguments)
-    from wsi_engine.model.networks import encoder, ensemble, timm_based  # importing timm takes a second
+    from wsi_engine.model.networks import dense, encoder, ensemble, timm_based  # importing timm takes a second
 
+    if name == "dense":
+        return dense.Dense, dense.DenseArguments
     if name == "ensemble":
         return ensemble.Ensemble, ensemble.EnsembleArguments
     if name == "encoder":
@@ -38,7 +40,7 @@ def _kind(name: str) -> tuple[type[Any], type[Arguments]]:
 
 def build_network(spec: NetworkSpec) -> Network:
     """A network with random weights. Raises ValueError for a name or arguments that describe none."""
-    kind, arguments = _kind(spec.name)
+    kind, arguments = network_kind(spec.name)
     try:
         network: Network = kind(arguments.model_validate(spec.arguments))
     except (AssertionError, IndexError, RuntimeError, TypeError) as error:  # the ways in which timm says no
@@ -48,7 +50,7 @@ def build_network(spec: NetworkSpec) -> Network:
 
 def describe(network: Network) -> NetworkSpec:
     """What a card must say for `build_network` to make this network again."""
-    name = next(name for name in NAMES if _kind(name)[0] is type(network))
+    name = next(name for name in NAMES if network_kind(name)[0] is type(network))
     return NetworkSpec(name=name, arguments=network.arguments.model_dump(mode="json"))
 
 

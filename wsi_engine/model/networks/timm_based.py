@@ -1,6 +1,7 @@
 """Networks on a timm architecture: the multilevel head of Hameed et al. (2022), and a plain classifier."""
 
 from collections import OrderedDict
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
@@ -14,6 +15,7 @@ from wsi_engine.model.networks.base import Arguments, Network, Spread, Standardi
 Option = Literal[
     "class_token",
     "depth",
+    "drop_path_rate",
     "dynamic_img_size",
     "embed_dim",
     "global_pool",
@@ -96,7 +98,7 @@ class Multilevel(Network):
         super().__init__()
         self.arguments = arguments
         self.standardise = Standardise(arguments.mean, arguments.std)
-        self.backbone = create_backbone(arguments) if backbone is None else backbone
+        self.backbone = create_backbone(arguments, arguments.taps) if backbone is None else backbone
         self.features = sum(_channels(self.backbone))
         widths = (self.features, *arguments.hidden)
         self.dense = nn.Sequential()
@@ -132,12 +134,14 @@ class _NamedTaps(nn.ModuleDict):
         return levels
 
 
-def create_backbone(arguments: MultilevelArguments, weights: dict[str, object] | None = None) -> nn.Module:
+def create_backbone(
+    arguments: TimmArguments, taps: Sequence[int | str], weights: dict[str, object] | None = None
+) -> nn.Module:
     """The part of an architecture up to its last tap. `weights` is timm's `pretrained_cfg`; only training gives it."""
     loading = {} if weights is None else {"pretrained": True, "pretrained_cfg": weights}
-    if names := [tap for tap in arguments.taps if isinstance(tap, str)]:
+    if names := [tap for tap in taps if isinstance(tap, str)]:
         return _NamedTaps(_create(arguments, {**loading, "num_classes": 0}), names)
-    return _create(arguments, {**loading, "features_only": True, "out_indices": arguments.taps})
+    return _create(arguments, {**loading, "features_only": True, "out_indices": taps})
 
 
 def _create(arguments: TimmArguments, settings: dict[str, object]) -> nn.Module:
