@@ -11,13 +11,13 @@ DEMO := .cache/CMU-1-Small-Region.svs
 SLIDE ?= $(DEMO)
 export SLIDE
 
-.PHONY: run test test-lowest check bench gpu-check
+.PHONY: run docs test test-lowest check bench gpu-check
 
 run: $(VENV)/.core $(if $(filter $(DEMO),$(SLIDE)),$(DEMO))
 	@if [ "$$SLIDE" = "$(DEMO)" ]; then echo "The demo slide is skin, not breast: it shows the outputs, not the accuracy."; fi
 	$(BIN)/wsi-engine run "$$SLIDE" $(OPTIONS)
 
-test: check $(VENV)/.tensorrt
+test: check docs $(VENV)/.tensorrt
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(TESTS)
 
 # A quick part of the core's tests, on the lowest version of each library that pyproject.toml allows.
@@ -29,6 +29,9 @@ check: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build
 
 bench: $(VENV)/.dev
 	@test -n "$(IMAGES)" || { echo "Give a folder of H&E images: make bench IMAGES=folder"; exit 2; }

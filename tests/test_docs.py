@@ -52,6 +52,15 @@ def test_commands_run(desk, page):
     subprocess.run(["bash", "-ec", "\n".join(commands)], **desk)
 
 
+def test_the_tutorial_runs_from_top_to_bottom(desk):
+    steps = re.findall(r"^```(sh|python)\n(.*?)^```", (ROOT / "docs/tutorial.md").read_text(), re.M | re.S)
+    for language, code in steps:
+        subprocess.run(["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", code], **desk)
+    for name in ("slide/report.html", "slide/regions.geojson", "import-into-qupath.groovy"):
+        assert (desk["cwd"] / "results" / name).exists()
+    assert len((desk["cwd"] / "cohort/slides.csv").read_text().splitlines()) == 3
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_a_file_and_a_heading(page):
     for target, _, heading in (link.partition("#") for link in re.findall(r"\]\(([^)\s:]+)\)", page.read_text())):

@@ -165,7 +165,7 @@ class Result:
         try:
             if Summary.read(self.output).key != self.summary.key:
                 raise SlideError(
-                    f"{self.output}: a later run has replaced this result. To keep both, give each its own output."
+                    f"{self.output}: a later run has replaced this result. Load it from previous/, or run it again."
                 )
             if size_bytes(path) != self.summary.files[name]:
                 raise ValueError("it is not as it was written")

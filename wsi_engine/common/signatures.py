@@ -55,7 +55,7 @@ def keywords_of(
     def decorate(function: Callable[[_First, Options], _R]) -> Callable[Concatenate[_First, _P], _R]:
         wrapper = spread_options(function, lambda option: option.type)
         listing = "".join(f"\n    {option.name}: {option.metadata['help']}" for option in fields(Options))
-        wrapper.__doc__ = f"{inspect.getdoc(function)}\n\nOptions:{listing}"
+        wrapper.__doc__ = f"{inspect.getdoc(function)}\n\nKeyword Args:{listing}"
         return wrapper
 
     return decorate
