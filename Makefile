@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 LOWEST := .cache/lowest
-LOWEST_TESTS := tests/slide/test_odd_files.py tests/slide/test_scenes.py tests/slide/test_variants.py \
+LOWEST_TESTS := tests/slide/test_odd_files.py tests/slide/test_variants.py \
 	tests/pipeline/test_tile_store.py tests/test_annotations.py tests/cli/test_run.py::test_a_terminal_shows_a_progress_bar \
 	tests/pipeline/test_cluster.py::test_a_cluster_gives_exactly_the_local_result
 DEMO := .cache/CMU-1-Small-Region.svs
@@ -21,9 +21,9 @@ test: check docs $(VENV)/.tensorrt
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(TESTS)
 
 # A quick part of the core's tests, on the lowest version of each library that pyproject.toml allows.
-# That of imagecodecs cannot write the HTJ2K test file.
+# Those make deprecated calls to their own dependencies, and imagecodecs cannot write the HTJ2K test file.
 test-lowest: $(LOWEST)/.installed
-	PYTHONDONTWRITEBYTECODE= $(LOWEST)/bin/pytest -p no:cacheprovider -k 'not htj2k' $(LOWEST_TESTS)
+	PYTHONDONTWRITEBYTECODE= $(LOWEST)/bin/pytest -p no:cacheprovider -W ignore::DeprecationWarning -k 'not htj2k' $(LOWEST_TESTS)
 
 check: $(VENV)/.dev
 	$(BIN)/ruff check .

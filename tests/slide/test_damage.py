@@ -61,13 +61,13 @@ def test_a_tile_missing_from_the_overview_is_made_from_the_level_below(wide, tmp
     assert run(wide, colour_model, tmp_path / "out").label == "invasive"
 
 
-@pytest.mark.parametrize("fill", [GLASS, 0, 255])
-def test_a_fragment_that_the_smaller_levels_lack_is_found(tmp_path, colour_model, fill):
+@pytest.mark.parametrize(("fill", "compression"), [(GLASS, "jpeg"), (0, "jpeg"), (255, "jpeg"), (GLASS, None)])
+def test_a_fragment_that_the_smaller_levels_lack_is_found(tmp_path, colour_model, fill, compression):
     pixels = picture(8200, 1024, ("normal", (0, 0, 1024, 1024)), ("invasive", (5000, 300, 5400, 700)))
     pixels[:, :1024:3] //= 2  # so that the busiest tiles, at which levels are compared, lie elsewhere
     small = resize(pixels, 2050, 256)
     small[:, 1100:] = fill
-    path = write_tiff(tmp_path / "a.tif", pixels, compression="jpeg")
+    path = write_tiff(tmp_path / "a.tif", pixels, compression=compression)
     tifffile.imwrite(path, small, append="force", tile=(128, 128), compression="zlib", subfiletype=1, metadata=None)
     summary = run(path, colour_model, tmp_path / "out")
     assert summary.status == "incomplete" and "smaller levels lack tissue" in summary.error
@@ -144,7 +144,8 @@ def test_black_first_rows_are_a_doubt_unless_the_writer_fills_with_black(tmp_pat
     pixels[:, 500:] = pixels[550:] = 0
     for tile in (None, 64):
         with closing(open_slide(write_tiff(tmp_path / "b.tif", pixels, tile=tile, compression=None))) as reader:
-            (mosaic := Mosaic(reader)).window(reader.info.levels[0], reader.info.bounds)
+            shown = (mosaic := Mosaic(reader)).window(reader.info.levels[0], reader.info.bounds)
+            assert not tile or shown.min() > 0
             assert not (reader.info.doubts or reader.info.damage or mosaic.losses.findings)
 
 

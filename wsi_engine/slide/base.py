@@ -24,6 +24,7 @@ CONVERT = (
     "Convert it with Bio-Formats: bfconvert -noflat -bigtiff -tilex 512 -tiley 512 -compression LZW IN OUT.ome.tif"
 )
 RESAVE = 'Convert it with libvips: vips colourspace IN "OUT.tif[tile,pyramid,bigtiff,compression=lzw]" srgb'
+SMALLER_TILES = "Have the program that wrote it use tiles of about 512 px."
 EXPORT = "Export it from the scanner's own software as SVS, DICOM or OME-TIFF."
 
 
@@ -116,22 +117,22 @@ class Reader(Protocol):
     def close(self) -> None: ...
 
 
-def check_size(path: Path, width_px: int, height_px: int, *, tiled: bool, remedy: str = RESAVE) -> None:
+def check_size(path: Path, width_px: int, height_px: int, *, tiled: bool) -> None:
     """Refuse a size past our limits, before anything is allocated for it."""
     claim = f"{path}: claims to be {width_px:,} x {height_px:,} px"
     if min(width_px, height_px) < 1 or max(width_px, height_px) > MAX_SIDE_PX:
         raise UnsupportedError(f"{claim}; the limit is {MAX_SIDE_PX:,} px a side. If that is true, export it in parts.")
     if not tiled and width_px * height_px > MAX_UNTILED_PX:
         raise UnsupportedError(
-            f"{claim}; the limit for an untiled image is {MAX_UNTILED_PX // 10**6} megapixels. {remedy}"
+            f"{claim}; the limit for an untiled image is {MAX_UNTILED_PX // 10**6} megapixels. {RESAVE}"
         )
 
 
-def check_tile_size(path: Path, width_px: int, height_px: int, remedy: str = "Save it with smaller tiles.") -> None:
+def check_tile_size(path: Path, width_px: int, height_px: int) -> None:
     if width_px * height_px > MAX_TILE_SIDE_PX**2:
         raise UnsupportedError(
             f"{path}: has tiles of {width_px:,} x {height_px:,} px; the limit is {MAX_TILE_SIDE_PX:,} px square. "
-            + remedy
+            + SMALLER_TILES
         )
 
 

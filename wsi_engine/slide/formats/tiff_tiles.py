@@ -14,6 +14,7 @@ from wsi_engine.slide.base import (
     EXPORT,
     MAX_TILE_SIDE_PX,
     RESAVE,
+    SMALLER_TILES,
     TileError,
     check_size,
     check_tile_size,
@@ -122,7 +123,12 @@ class TiffImage(StoredImage):
             raise ValueError("a tile has no colour")
         has_alpha = any(page.extrasamples[:1])
         premultiplied = EXTRASAMPLE.ASSOCALPHA in page.extrasamples
-        return to_rgb(samples[..., : 3 + has_alpha], self.bits, premultiplied=premultiplied)
+        pixels = to_rgb(samples[..., : 3 + has_alpha], self.bits, premultiplied=premultiplied)
+        if page.compression == COMPRESSION.NONE and page.is_tiled and not self.zeros_are_lost:
+            # Its black tiles are glass, so the black that is left at their sides would look like pen.
+            is_fill = ~pixels.any(axis=(1, 2), keepdims=True) | ~pixels.any(axis=(0, 2), keepdims=True)
+            return np.where(is_fill, np.uint8(255), pixels)
+        return pixels
 
     def _samples(self, segments: list[bytes], index: int) -> NDArray[Any]:
         page = self._page
@@ -140,12 +146,10 @@ class TiffImage(StoredImage):
 
 def _check(path: Path, page: TiffPage, pages: int) -> None:
     """Refuse an image of this many pages that we cannot read."""
-    # libvips reads TIFFs with libtiff, which has few of the codecs that make a tile an image of its own.
-    remedy = EXPORT if _CODECS.get(page.compression) in ("png", "jpegxl", "jpegxr") else RESAVE
-    check_size(path, page.imagewidth, page.imagelength, tiled=page.is_tiled, remedy=remedy)
-    check_tile_size(path, page.tilewidth, page.tilelength, remedy)
+    check_size(path, page.imagewidth, page.imagelength, tiled=page.is_tiled)
+    check_tile_size(path, page.tilewidth, page.tilelength)
     if page.is_tiled and not is_tiled(page) and page.imagewidth * page.imagelength > MAX_TILE_SIDE_PX**2:
-        raise unsupported(path, "is a large image with tiles of more than 4,096 px square", remedy)
+        raise unsupported(path, "is a large image with tiles of more than 4,096 px square", SMALLER_TILES)
     if page.tiledepth > 1:
         raise unsupported(path, "has tiles that span several focal planes", EXPORT)
     samples = page.samplesperpixel

@@ -20,6 +20,7 @@ _MIN_SHARE = 0.05
 """Of a tile, that must be that much darker than the overview."""
 _PATIENCE = 12
 """After this many tiles in a row that hide nothing, the smaller ones are not looked at."""
+_RAW_SAMPLE_BYTES = 64 << 20
 
 
 def find_hidden_tissue(reader: Reader, overview: Pixels) -> list[tuple[int, int]]:
@@ -38,9 +39,12 @@ def find_hidden_tissue(reader: Reader, overview: Pixels) -> list[tuple[int, int]
     least = 1.5 * np.median(base.byte_counts[is_blank])
     if (shown := base.byte_counts[~is_blank & (base.byte_counts > 0)]).size:
         least = min(least, np.percentile(shown, 90) / 2)
-    suspects = np.argwhere(is_blank & (base.byte_counts > least))
+    suspects = np.random.default_rng(0).permutation(np.argwhere(is_blank & (base.byte_counts > least)))
     suspects = suspects[np.argsort(-base.byte_counts[tuple(suspects.T)], kind="stable")]
 
+    # Uncompressed tiles all take as many bytes, so the shuffle makes a sample of them.
+    is_raw = np.ptp(base.byte_counts[base.byte_counts > 0]) == 0
+    patience = max(_PATIENCE, is_raw * _RAW_SAMPLE_BYTES // int(base.byte_counts.max()))
     level = cheapest_level(tuple(each for each in reader.info.levels if each.stored == 0), 8, 8)
     mosaic, hidden, misses = Mosaic(reader), [], 0
     if level.prefetch:
@@ -53,7 +57,7 @@ def find_hidden_tissue(reader: Reader, overview: Pixels) -> list[tuple[int, int]
         if is_tissue.mean() > _MIN_SHARE and np.ptp(green[green > 10]) > _BLANK_RANGE / 2:
             hidden.append((column, row))
             misses = 0
-        elif (misses := misses + 1) == _PATIENCE:
+        elif (misses := misses + 1) == patience:
             break
     return hidden
 
