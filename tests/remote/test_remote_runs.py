@@ -54,6 +54,7 @@ def test_prefixes_give_the_local_results_through_delay_and_faults(server, tmp_pa
         write(folder / name)
     write_zarr(folder / "shards.zarr", [PIXELS], version=3, mpp=1, shards=(1, 3, 1, 512, 512))
     cv2.imwrite(str(folder.parent / "a.png"), PIXELS[..., ::-1])
+    (folder / "empty").mkdir()
     (folder / "notes.txt").write_text("no slide")
 
     def results(place, output):
@@ -82,19 +83,20 @@ def test_the_other_clouds(server, tmp_path, colour_model, scheme):
 
 
 def test_only_tissue_at_the_needed_level_is_fetched_in_joined_requests(server, tmp_path):
-    rng, pixels = np.random.default_rng(0), picture(6144, 4096, ("invasive", (2048, 1024, 4096, 3072)))
+    tissue = [("normal", (2048, 1024, 4096, 3072)), ("benign", (2560, 1536, 3584, 2560))]
+    rng, pixels = np.random.default_rng(0), picture(6144, 4096, *tissue)
     pixels -= np.tile(rng.integers(0, 12, (512, 512, 1), np.uint8), (8, 12, 1))  # a camera's noise makes glass large
     slide = write_svs(server.folder / "a.svs", pixels, mpp=0.5, downsamples=(1, 4, 16), tile=128)
     model = write_colour_model(tmp_path / "model", mpp=2.0, tile_width_px=32, tile_height_px=32)
-    assert run("s3://bucket/a.svs", model, tmp_path / "out").label == "invasive"
+    assert run("s3://bucket/a.svs", model, tmp_path / "out").label == "benign"
     assert server.sent_bytes() < slide.stat().st_size / 5
     assert len(server.requests) < 90  # of 1,638 tiles
 
 
 def test_a_rerun_goes_by_the_etag_and_keeps_its_result_while_the_server_is_away(server, tmp_path, colour_model):
-    slide, output = lesion_slide(server.folder / "a.svs"), tmp_path / "out"
-    first = run(f"{server.url}/signed/a.svs?X-Amz-Signature={SIGNATURE}-1", colour_model, output)
-    link = f"{server.url}/signed/a.svs?X-Amz-Date=2&X-Amz-Signature={SIGNATURE}-2"
+    slide, output = lesion_slide(server.folder / "a+.svs"), tmp_path / "out"
+    first = run(f"{server.url}/signed/a%2B.svs?X-Amz-Signature={SIGNATURE}-1", colour_model, output)
+    link = f"{server.url}/signed/a%2B.svs?X-Amz-Date=2&X-Amz-Signature={SIGNATURE}-2"
     server.fault = lambda *_: "drop"
     assert "no whole answer" in run(link, colour_model, output).error
     assert wsi_engine.load(first.output).label == "invasive"

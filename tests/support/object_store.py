@@ -102,7 +102,7 @@ class _Handler(BaseHTTPRequestHandler):
         area, _, self.key = unquote(url.path)[1:].partition("/")
         query, path = dict(parse_qsl(url.query)), self.server.folder / self.key
         self.span = (0, 0)
-        if area == "signed" and (SIGNATURE not in url.query or self.command != "GET"):
+        if area == "signed" and (SIGNATURE not in url.query or self.command != "GET" or "+" in url.path):
             return self.answer(403, self.path.encode())
         if area == "bucket" and KEY_ID not in self.headers.get("Authorization", ""):
             return self.answer(403, str(self.headers).encode())
@@ -141,6 +141,7 @@ class _Handler(BaseHTTPRequestHandler):
         folder, prefix, is_azure = self.server.folder, query.get("prefix", ""), "comp" in query
         keys = {path.relative_to(folder).as_posix() for path in (folder / prefix).rglob("*") if path.is_file()}
         if "delimiter" in query:
+            keys |= {f"{prefix}{path.name}/" for path in (folder / prefix).glob("*") if path.is_dir()}
             keys = {prefix + "".join(key.removeprefix(prefix).partition("/")[:2]) for key in keys}
         start = int(query.get("marker" if is_azure else "continuation-token", 0))
         stop, items = start + self.server.page, []

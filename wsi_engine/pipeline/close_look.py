@@ -23,6 +23,7 @@ class CloseLook:
         self.losses = Losses()
 
     def measure(self, boxes: Sequence[Box]) -> list[Floats]:
+        Mosaic(self._reader).prefetch(self._frame, (box.scaled(self._zoom, self._zoom) for box in boxes))
         results = list(self._each(self._measure, boxes))
         self.losses = Losses.union([self.losses, *(losses for _, losses in results)])
         return [texture for texture, _ in results]

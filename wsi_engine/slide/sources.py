@@ -163,7 +163,7 @@ class _Finder:
             if header.series not in self._series.get(path.parent, {}):
                 self._series[path.parent] = dicom.series_in(path.parent)
             series = self._series[path.parent]
-            first, *rest = series[header.series]
+            first, *rest = series.get(header.series, [path])
             return Source(first, path.parent.name if len(series) == 1 else first.stem, tuple(rest), named=named)
         return Source(path, path.stem, named=named)
 

@@ -31,6 +31,8 @@ class Address:
     """Tells apart links that differ only in their query, as `get?id=1` and `get?id=2` do."""
     login: str = field(default="", repr=False, compare=False)
     query: str = field(default="", repr=False, compare=False)
+    spelling: str = field(default="", repr=False, compare=False)
+    """The key as a link escapes it, which its signature may cover."""
 
     def __str__(self) -> str:
         """With no secret in it."""
@@ -42,7 +44,8 @@ class Address:
         return self.scheme in WEB_SCHEMES
 
     def joined(self, relative: str) -> "Address":
-        return replace(self, key=posixpath.normpath(posixpath.join("/", self.key, relative)).strip("/"))
+        key = posixpath.normpath(posixpath.join("/", self.key, relative)).strip("/")
+        return replace(self, key=key, spelling=quote(key, errors="replace"))
 
 
 def parse_url(text: str) -> Address | None:
@@ -68,4 +71,4 @@ def parse_url(text: str) -> Address | None:
     tag = fragment if re.fullmatch(r"[\da-f]{8}", fragment) else ""
     if naming:
         tag = hashlib.sha256(ascii(naming).encode()).hexdigest()[:8]
-    return Address(scheme, host, unquote(path).strip("/"), tag, login, query)
+    return Address(scheme, host, unquote(path).strip("/"), tag, login, query, path.strip("/"))

@@ -22,7 +22,7 @@ def stat(address: Address) -> Entry | None:
     return _call(address, lambda client: client.stat(address))
 
 
-def listing(address: Address, *, recursive: bool = False) -> Listing:
+def listing(address: Address, *, recursive: bool = False) -> Listing | None:
     return _call(address, lambda client: client.list(address, recursive=recursive))
 
 

@@ -52,7 +52,8 @@ class Client(Protocol):
     def stat(self, address: Address) -> Entry | None:
         """None if there is no such object."""
 
-    def list(self, address: Address, *, recursive: bool) -> Listing: ...
+    def list(self, address: Address, *, recursive: bool) -> Listing | None:
+        """None where a web server has no page."""
 
     def get(self, address: Address, entry: Entry, start: int, stop: int) -> Iterator[bytes]:
         """These bytes of this version. A server without ranges is asked only for all of them."""

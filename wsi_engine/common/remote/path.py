@@ -40,6 +40,7 @@ class RemotePath(Path):
         self.address = address
         self._folder = folder
         self._fault: TransientError | None = None
+        self._is_listed_folder = False
         if entry:
             self.entry = entry
 
@@ -98,7 +99,7 @@ class RemotePath(Path):
         if self._fault:  # the retries take seconds, and several callers ask
             raise self._fault
         if self._folder and "_listing" in vars(self._folder) and not self.address.is_web:
-            return self._folder._listing.get(self.name)
+            return (self._folder._listing or {}).get(self.name)
         try:
             return calls.stat(self.address)
         except TransientError as error:
@@ -106,15 +107,17 @@ class RemotePath(Path):
             raise
 
     @cached_property
-    def _listing(self) -> dict[str, Entry | None]:
-        return dict(calls.listing(self.address))
+    def _listing(self) -> dict[str, Entry | None] | None:
+        found = calls.listing(self.address)
+        return None if found is None else dict(found)
 
     def is_file(self, **_: bool) -> bool:
         return self.entry is not None and (self.entry.size > 0 or not self.is_dir())
 
     def is_dir(self, **_: bool) -> bool:
-        if self.address.is_web and self.suffix.lower() == ".zarr":
-            return True  # few web servers list one
+        # Few web servers list a Zarr.
+        if self._is_listed_folder or (self.address.is_web and self.suffix.lower() == ".zarr"):
+            return True
         try:
             if self.entry and self.entry.size:
                 return False
@@ -139,19 +142,19 @@ class RemotePath(Path):
         return self._children()
 
     def _children(self) -> Iterator["RemotePath"]:
-        if self.address.is_web and not self._listing:
-            raise TransientError(f"{self}: the server lists no files here, as a folder or a DICOM series needs it to.")
+        if self._listing is None:
+            raise TransientError(f"{self}: the server has no index page here, which a folder or DICOM series needs.")
         for name, entry in self._listing.items():
             child = RemotePath(self.address.joined(name), entry, self)
             if name.endswith("/"):
-                child.entry = None
+                child.entry, child._is_listed_folder = None, True
             yield child
 
     def files_below(self) -> "dict[str, RemotePath] | None":
         """As they are now, at any depth, by relative name. None on a web server, which has no such listing."""
         if self.address.is_web:
             return None
-        found = calls.listing(self.address, recursive=True)
+        found = calls.listing(self.address, recursive=True) or []
         return {name: RemotePath(self.address.joined(name), entry) for name, entry in found}
 
     def open(self, mode: str = "rb", *_: Any, **__: Any) -> Any:

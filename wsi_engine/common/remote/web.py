@@ -46,11 +46,11 @@ class WebClient:
                 _ = answer.content  # so that the connection can be used again
         return entry if entry.etag else replace(entry, etag=self._checksum(address, entry))
 
-    def list(self, address: Address, *, recursive: bool) -> Listing:
+    def list(self, address: Address, *, recursive: bool) -> Listing | None:
         """The links of a folder's page that lead directly below it."""
         with self._get(address, end="/", allow=(400, 403, 404, 405)) as answer:
             if not answer.ok or "html" not in answer.headers.get("Content-Type", ""):
-                return []
+                return None
             page = answer.content.decode(errors="replace")
         folder = urlsplit(answer.url)
         links = (urlsplit(urljoin(answer.url, html.unescape("".join(each)))) for each in _LINK.findall(page))
@@ -79,10 +79,11 @@ class WebClient:
         return digest.hexdigest()
 
     def _get(self, address: Address, span: str = "", end: str = "", allow: tuple[int, ...] = ()) -> requests.Response:
+        url = f"{address.scheme}://{address.host}/{address.spelling}".rstrip("/")
         user, _, password = address.login.partition(":")
         try:
             answer = self._session.get(
-                f"{replace(address, tag='')}{end}?{address.query}".removesuffix("?"),
+                f"{url}{end}?{address.query}".removesuffix("?"),
                 headers={"Range": f"bytes={span}"} if span else {},
                 auth=(unquote(user), unquote(password)) if user else None,
                 stream=True,

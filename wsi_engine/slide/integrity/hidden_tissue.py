@@ -76,6 +76,8 @@ def lacks_tissue(reader: Reader, level: Level, overview: Pixels) -> bool:
     cost = (counts - counts[counts > 0].min())[tuple(places.T)] / tissue_px[tuple(places.T)]
     cheap = np.argsort(cost, kind="stable")[: min(_PATIENCE, np.count_nonzero(cost < np.median(cost) / 2))]
     mosaic = Mosaic(reader)
+    if level.prefetch:
+        level.prefetch(places[cheap, ::-1].tolist())
     for row, column in places[cheap].tolist():
         area = level.tile_box(column, row).scaled(level.downsample_x, level.downsample_y).intersect(bounds)
         box = area.moved(-bounds.left, -bounds.top).scaled(
