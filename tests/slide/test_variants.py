@@ -271,7 +271,9 @@ def test_a_level_that_is_misplaced_is_not_used_though_the_tissue_is_even(tmp_pat
 
     for module in ("tests.slide.writers", "tests.support.synthetic"):
         monkeypatch.setattr(f"{module}.resize", stretched)
-    path, even = tmp_path / f"a.{kind}", cv2.resize(SOLID[:280, :360], (720, 560))
+    # The usual tissue has clefts at regular steps, which match one another wherever a level lies.
+    mottled = np.random.default_rng(0).integers(0, 29, (37, 47, 1), np.uint8) + np.uint8([214, 146, 182])
+    path, even = tmp_path / f"a.{kind}", cv2.resize(mottled, (720, 560))
     {
         "tif": lambda: write_tiff(path, even, downsamples=(1, 2)),
         "dicom": lambda: series(path, planes=[even]),
