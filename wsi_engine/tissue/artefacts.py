@@ -1,7 +1,7 @@
 """Quality control: the tissue that is out of focus, folded, under a bubble or under pen."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import cast
 
 import cv2
@@ -28,8 +28,8 @@ from wsi_engine.tissue.texture import (
 Measure = Callable[[Sequence[Box]], Iterable[Floats]]
 """Gives `measure_texture` of the slide in boxes of the overview."""
 _BLOCK_CELLS = 16
-_LEAST_BLOCKS = 12
-_SHARE_OF_BLOCKS = 0.06
+_LEAST_BLOCKS = 8
+_SHARE_OF_BLOCKS = 0.08
 _MARGIN_PX = 60
 
 
@@ -92,7 +92,7 @@ def _look_closely(
     waiting, by_block = _by_block(on_tissue, np.maximum), _by_block(hints, np.minimum)
     ranks = by_block.reshape(2, -1).argsort(kind="stable").argsort().min(axis=0).reshape(waiting.shape)
     batch = max(_LEAST_BLOCKS, round(_SHARE_OF_BLOCKS * waiting.sum()))
-    values = np.full((5, *on_tissue.shape), np.nan, np.float32)
+    values = np.full((len(fields(Texture)), *on_tissue.shape), np.nan, np.float32)
     white = min(1, max(0.5, float(overview[..., 1].max()) / glass_rgb[1]))
     texture = Texture(*values)
     blurred = veiled = np.zeros(on_tissue.shape, np.uint8)

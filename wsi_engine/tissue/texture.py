@@ -31,6 +31,8 @@ class Texture:
     """How much darker than glass it is."""
     light: Floats
     """Its brightest pixel, in the colour that gets through least."""
+    tint: Floats
+    """How much more gets through of the colour that does so most."""
     fine: Floats
     """The contrast of things as small as nuclei."""
     medium: Floats
@@ -44,13 +46,17 @@ def measure_texture(pixels: Pixels, side_px: int, glass_rgb: Rgb) -> Floats:
     bands += [cv2.blur(cv2.blur(bands[1], (side, side)), (side, side)) for side in (9, 27)]
     contrasts = [cell_means(cv2.absdiff(*pair), side_px) for pair in pairwise(bands)]
     brightest = cv2.dilate(pixels, np.ones((side_px, side_px), np.uint8), anchor=(0, 0))[::side_px, ::side_px]
-    return np.stack([1 - cell_means(green, side_px), (brightest / np.float32(glass_rgb)).min(axis=2), *contrasts])
+    light = brightest / np.array(glass_rgb, np.float32)
+    return np.stack([1 - cell_means(green, side_px), light.min(axis=2), np.ptp(light, axis=2), *contrasts])
 
 
 def cell_means(plane: cv2.typing.MatLike, side_px: int) -> Floats:
     """The last cells of each row and column may be cut short."""
-    sums = cv2.boxFilter(plane, cv2.CV_32F, (side_px, side_px), anchor=(0, 0), borderType=cv2.BORDER_REFLECT)
-    return cast(Floats, sums[::side_px, ::side_px])
+    whole = cv2.copyMakeBorder(plane, 0, -len(plane) % side_px, 0, -plane.shape[1] % side_px, cv2.BORDER_REFLECT)
+    rows = whole.reshape(-1, side_px, whole.shape[1]).sum(axis=1, dtype=np.uint16 if plane.dtype == np.uint8 else None)
+    return cast(
+        Floats, rows.reshape(len(rows), -1, side_px).astype(np.float32) @ np.full(side_px, side_px**-2, np.float32)
+    )
 
 
 def softness(overview: Pixels, glass_rgb: Rgb) -> Floats:
@@ -94,9 +100,12 @@ def find_veil(texture: Texture, white: float) -> Plane:
     contrast = texture.fine / np.maximum(np.maximum(texture.depth, 1 - light), _LEAST_DEPTH)
     opaque = _large(opened(plane_of((light < 0.35) | (light < 0.62) & (contrast < 0.011)), 3), _LEAST_CELLS)
     veil = touching(opened(plane_of(light < 0.55), 3) | opaque, opaque)
+    is_shade = (light > 0.65) & (texture.tint < 0.07)  # a little less light, of no colour, hides nothing
     for most_light, most_contrast, least_step in _VEILS:
         dimmed = opened(closed(plane_of((light < most_light) & (contrast < most_contrast)), 3), 3)
         for box, piece in pieces(dimmed, _LEAST_FLAT_CELLS, margin_px=3):
+            if is_shade[box][piece > 0].mean() > 0.5:
+                continue
             # Any fragment of tissue ends at once where it lies on glass.
             around = texture.depth[box][(grown(piece, 5) & ~grown(piece, 3)) > 0]
             on_glass = np.count_nonzero(around > _LEAST_DEPTH) < 0.3 * around.size
