@@ -22,11 +22,11 @@ def paint(pixels, label, box, seed=0):
     """Fill (left, top, right, bottom) with mottled tissue of this class."""
     left, top, right, bottom = box
     height, width = pixels[top:bottom, left:right].shape[:2]
-    coarse = np.random.default_rng(seed).integers(0, 29, (height // 5 + 2, width // 5 + 2, 1), np.uint8)
+    coarse = np.random.default_rng(seed).integers(0, 29, (height // 4 + 2, width // 4 + 2, 1), np.uint8)
     mottled = coarse + (np.array(COLOURS[label]) - 14).astype(np.uint8)
     tissue = resize(mottled, width, height)
     # Without clefts that let the light through, quality control would take it for pen, or for blur.
-    tissue[np.ix_(*((np.arange(side) + 14) % 24 < 4 for side in (height, width)))] = GLASS
+    tissue[np.ix_(*((np.arange(side) + 14) % 30 < 5 for side in (height, width)))] = GLASS
     pixels[top:bottom, left:right] = tissue
     return pixels
 

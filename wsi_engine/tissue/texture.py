@@ -19,8 +19,8 @@ _NOISE = 0.0015
 _LEAST_CELLS = 18
 _LEAST_FLAT_CELLS = 45
 """A vessel full of serum is flat too, but seldom this large."""
-_VEILS = ((0.5, 1, 0.2), (0.65, 1, 0.2), (0.8, 0.075, 0.17), (0.88, 0.045, 0.15))
-"""From thick pen to thin: the most light and contrast under it, and the least step in light at its edge."""
+_VEILS = ((0.65, 0.03, 0.2, 12), (0.5, 1, 0.2, 25), (0.65, 1, 0.2, 45), (0.8, 0.075, 0.17, 45), (0.88, 0.045, 0.15, 45))
+"""From thick pen to thin: the most light and contrast under it, the least step at its edge, and the fewest cells."""
 
 
 @dataclass(frozen=True)
@@ -101,9 +101,9 @@ def find_veil(texture: Texture, white: float) -> Plane:
     opaque = _large(opened(plane_of((light < 0.35) | (light < 0.62) & (contrast < 0.011)), 3), _LEAST_CELLS)
     veil = touching(opened(plane_of(light < 0.55), 3) | opaque, opaque)
     is_shade = (light > 0.65) & (texture.tint < 0.07)  # a little less light, of no colour, hides nothing
-    for most_light, most_contrast, least_step in _VEILS:
+    for most_light, most_contrast, least_step, least_cells in _VEILS:
         dimmed = opened(closed(plane_of((light < most_light) & (contrast < most_contrast)), 3), 3)
-        for box, piece in pieces(dimmed, _LEAST_FLAT_CELLS, margin_px=3):
+        for box, piece in pieces(dimmed, least_cells, margin_px=3):
             if is_shade[box][piece > 0].mean() > 0.5:
                 continue
             # Any fragment of tissue ends at once where it lies on glass.
