@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields, replace
-from typing import cast
+from typing import Any, cast
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from wsi_engine.common.arrays import Floats, Mask, Pixels, Rgb
 from wsi_engine.geometry.grid import Box
@@ -113,7 +114,7 @@ def _look_closely(
     return texture, opened((blurred | veiled) & ~grown(pen, 3) & plane_of(on_tissue), 3), pen
 
 
-def _by_block(cells: np.typing.NDArray[np.generic], reduce: np.ufunc) -> np.typing.NDArray[np.generic]:
+def _by_block(cells: NDArray[Any], reduce: np.ufunc) -> NDArray[Any]:
     for axis in (-2, -1):
         cells = reduce.reduceat(cells, np.arange(0, cells.shape[axis], _BLOCK_CELLS), axis=axis)
     return cells

@@ -5,7 +5,7 @@ from typing import cast
 import cv2
 import numpy as np
 
-from wsi_engine.common.arrays import Pixels
+from wsi_engine.common.arrays import Floats, Pixels
 from wsi_engine.tissue.shapes import Plane, closed, grown, mean, minus, pieces, span_px, within
 
 _RIM_UM = 140
@@ -32,7 +32,7 @@ def find_bubbles(overview: Pixels, mpp: float) -> Plane:
     return bubbles
 
 
-def _ellipse_along(points: np.typing.NDArray[np.float32], least_px: float) -> cv2.typing.RotatedRect | None:
+def _ellipse_along(points: Floats, least_px: float) -> cv2.typing.RotatedRect | None:
     """The ellipse that these (x, y) points trace for at least half of its way, if they do."""
     kept = points = points[:: len(points) // 2000 + 1]
     for _ in range(3):  # dust and nuclei that touch the rim are dropped from the fit

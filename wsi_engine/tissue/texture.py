@@ -143,4 +143,4 @@ def _is_stroke(light: Floats, piece: Plane, least_step: float) -> bool:
 
 def _large(plane: Plane, least_cells: int) -> Plane:
     _, labels, stats, _ = cv2.connectedComponentsWithStats(plane)
-    return plane & plane_of((stats[:, cv2.CC_STAT_AREA] >= least_cells)[labels])
+    return plane & plane_of((stats[:, cv2.CC_STAT_AREA] >= least_cells).take(np.asarray(labels, np.int32)))
