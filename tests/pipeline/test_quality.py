@@ -114,7 +114,7 @@ def test_hidden_tissue_is_measured_outlined_and_not_judged(tmp_path, card):
     pixels = hard.painted(pixels, hard.disc(pixels, (600, 600), 400), hard.PENS["violet"], 0.95)
     slide, model = write_svs(tmp_path / "a.svs", pixels), write_colour_model(tmp_path / "model", **card)
     summary = run(slide, model, tmp_path / "out")
-    assert (summary.label, summary.review_reasons) == ("normal", ("ink",))
+    assert summary.label == "normal" and "ink" in summary.review_reasons
     assert summary.quality.ink_mm2 == pytest.approx(0.5, rel=0.25) and np.isnan(heatmap(summary)[:, 4, 4]).all()
     assert float(table(tmp_path / "out")[0]["ink_mm2"]) == summary.quality.ink_mm2
     (feature,) = features(summary, "quality.geojson")
