@@ -37,12 +37,14 @@ nav:
   - Read the results:
       - results.md
       - reports.md
+      - review.md
       - qupath.md
       - python.md
   - Models:
       - models.md
       - own-models.md
       - embeddings.md
+      - adapting.md
       - training.md
       - evaluation.md
   - Reference:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,10 +20,14 @@ from wsi_engine.common.arrays import Floats, Indices
 from wsi_engine.common.files import UNREADABLE, size_bytes
 from wsi_engine.common.remote.path import as_path
 from wsi_engine.common.text import encodable
-from wsi_engine.errors import SlideError, UsageError, explain
+from wsi_engine.errors import SlideError, UsageError, explain, needs_extra
+from wsi_engine.geometry.grid import Box
 from wsi_engine.options import PathLike
 from wsi_engine.outputs import words
 from wsi_engine.summary import RegionSummary, Scope, Status, Summary, ValueSummary
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _NOTEBOOK_PX = 900
 
@@ -153,6 +157,25 @@ class Result:
         name = names.THUMBNAIL if self.summary.model.features else names.OVERLAY
         with self._reading(name) as path, Image.open(path) as image:
             return image.copy()
+
+    def figure(
+        self,
+        name: str | None = None,
+        *,
+        crop: tuple[float, float, float, float] | None = None,
+        opacity: float = 0.5,
+        width_mm: float = 120,
+        dpi: int = 300,
+    ) -> "Figure":
+        """A Matplotlib figure of a class's probability, or of a value, over the tissue. `.savefig()` stores it.
+
+        By default it shows any carcinoma; for a model that knows none, the most severe class or the first value. `crop`
+        is left, top, right and bottom, as a region's `bounds_px` is. The tissue is read from the slide again.
+        """
+        with needs_extra("figures", "A figure"):
+            from wsi_engine.outputs.figure import draw_figure
+        box = None if crop is None else Box(*map(round, crop))
+        return draw_figure(self.summary, self.heatmap, name, box, opacity, width_mm, dpi)
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[Path]:

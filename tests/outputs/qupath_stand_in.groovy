@@ -18,6 +18,10 @@ class GsonTools {
 }''')
 def pathIO = loader.parseClass('''package qupath.lib.io
 class PathIO {
+    enum GeoJsonExportOptions { FEATURE_COLLECTION }
+    static void exportObjectsAsGeoJSON(File file, Collection objects, GeoJsonExportOptions... options) {
+        file.text = groovy.json.JsonOutput.toJson(objects*.pathClass)
+    }
     static List readObjects(File file) {
         new groovy.json.JsonSlurper().parse(file).features.collect {
             def about = it["properties"], corner = it.geometry.coordinates.flatten()
@@ -26,8 +30,9 @@ class PathIO {
         }
     }
 }
-class Roi { double area, boundsX, boundsY }
-class PathObject { String name, pathClass, kind; Roi ROI; boolean locked; Map metadata = [:] }''')
+class Roi { double area, boundsX, boundsY; boolean isArea() { true } }
+class PathObject { String name, pathClass, kind; Roi ROI; boolean locked; Map metadata = [:]
+                   boolean isAnnotation() { kind == 'annotation' } }''')
 
 class Hierarchy {
     List objects = []
@@ -39,7 +44,7 @@ class Server { List URIs; int width, height }
 class ImageData { Server server; Hierarchy hierarchy }
 class Entry { Map metadata = [:]; void syncChanges() {} }
 
-def script = loader.parseClass(new File(args[0]).text)
+def scripts = [args[0], args[0].replace('import-into', 'export-from')].collect { loader.parseClass(new File(it).text) }
 def hierarchies = [:].withDefault { new Hierarchy() }
 for (step in new JsonSlurper().parse(new File(args[1]))) {
     def hierarchy = hierarchies[step.image], out = new StringWriter()
@@ -48,7 +53,7 @@ for (step in new JsonSlurper().parse(new File(args[1]))) {
     def server = new Server(URIs: [new File(step.image).toURI()], width: step.width ?: 1500, height: step.height ?: 1200)
     qp.currentImageData = new ImageData(server: server, hierarchy: hierarchy)
     qp.project = qp.projectEntry = new Entry()
-    script.newInstance(new Binding('qupath.script.file': args[0], out: new PrintWriter(out))).run()
+    scripts[step.export ? 1 : 0].newInstance(new Binding('qupath.script.file': args[0], out: new PrintWriter(out))).run()
     println JsonOutput.toJson([
         said: out.toString(),
         entry: qp.projectEntry.metadata['wsi-engine'],

@@ -51,7 +51,9 @@ def test_each_image_gets_its_own_result_once(root):
         "moved": {"image": "a/s.svs"},
         "again": {"image": "a/s.svs"},
         "edited": {"image": "a/s.svs", "reclassify": "mine"},
+        "exported": {"image": "a/s.svs", "export": True},
         "namesake": {"image": "b/s.svs"},
+        "untouched": {"image": "b/s.svs", "export": True},
         "ambiguous": {"image": "s.svs"},
         "cropped": {"image": f"slides/{QUOTED}", "width": 1400},
         "quoted": {"image": f"slides/{QUOTED}"},
@@ -76,6 +78,8 @@ def test_each_image_gets_its_own_result_once(root):
     assert seen["moved"]["entry"] == "invasive (slide)" and seen["moved"]["regions"] == ["invasive"]
     assert seen["again"] == seen["moved"] and seen["moved"]["tiles"] >= 63
     assert seen["edited"]["regions"] == ["mine", "invasive"]
+    assert [json.loads(file.read_text()) for file in root.glob("results/*/from-qupath.geojson")] == [["mine"]]
+    assert "exported 1 annotations" in seen["exported"]["said"] and "nothing exported" in seen["untouched"]["said"]
     assert [seen[name]["regions"] for name in ("namesake", "quoted", "stored")] == [
         ["benign"],
         ["in_situ"],

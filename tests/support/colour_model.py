@@ -1,6 +1,7 @@
 """A model for synthetic slides: a class's probability is its colour's share of the tile's tissue."""
 
 import numpy as np
+import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from tests.support.synthetic import COLOURS, GLASS
@@ -49,4 +50,40 @@ def write_colour_model(folder, **changes):
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
     (folder / GRAPH_FILE).write_bytes(model.SerializeToString())
     (folder / CARD_FILE).write_text(card.model_dump_json(indent=2))
+    return folder
+
+
+def write_mistaken_model(folder, cell_px=None):
+    """A classifier, or a map, that ends in a linear layer over the colours' shares. It takes in situ for invasive."""
+    write_colour_model(folder, **({"output": "map", "cell_px": cell_px, "margin_px": cell_px} if cell_px else {}))
+    model = onnx.load(folder / GRAPH_FILE)
+    graph, node = model.graph, helper.make_node
+    matrix = 6 * np.eye(4, dtype=np.float32)[[0, 1, 3, 3, 0]]
+    del graph.node[5 - bool(cell_px) :], graph.initializer[2:]
+    if cell_px:
+        graph.node.extend(
+            [
+                node("Transpose", ["nearest"], ["planes"], perm=[0, 3, 1, 2]),
+                node("AveragePool", ["planes"], ["cells"], kernel_shape=[cell_px] * 2, strides=[cell_px] * 2),
+                node("Transpose", ["cells"], ["shares"], perm=[0, 2, 3, 1]),
+                node("MatMul", ["shares", "matrix"], ["product"]),
+                node("Add", ["product", "offset"], ["logits"]),
+                node("Softmax", ["logits"], ["probabilities"], axis=-1),
+            ]
+        )
+        graph.output[0].type.tensor_type.ClearField("shape")
+    else:  # as an import leaves it: stored by class, and in another order than the card's
+        order = np.array([1, 2, 3, 0])
+        matrix = matrix[:, np.argsort(order)].T
+        graph.initializer.append(numpy_helper.from_array(order, "order"))
+        graph.node.extend(
+            [
+                node("Gemm", ["shares", "matrix", "offset"], ["logits"], transB=1),
+                node("Softmax", ["logits"], ["unordered"], axis=-1),
+                node("Gather", ["unordered", "order"], ["probabilities"], axis=1),
+            ]
+        )
+    for name, value in (("matrix", matrix), ("offset", np.arange(4, dtype=np.float32) / 10)):
+        graph.initializer.append(numpy_helper.from_array(value, name))
+    onnx.save(model, folder / GRAPH_FILE)
     return folder

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -33,7 +34,8 @@ def stage(title: str) -> Iterator[Report]:
             nonlocal printed
             progress.update(task, completed=done, total=total, description=note)
             if not console.is_terminal and (done == total or time.monotonic() - printed > _LINE_EVERY_S):
-                say(f"{title} {done}/{total} {note}")
+                left_s = progress.tasks[0].time_remaining
+                say(f"{title} {done}/{total} {note}" + (f" ({timedelta(seconds=left_s)} left)" if left_s else ""))
                 printed = time.monotonic()
 
         yield report

@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from wsi_engine.common.tables import Cells, cell_of, group_key
+from wsi_engine.outputs.decisions import read_review
 from wsi_engine.outputs.slides_csv import csv_line, write_table
 from wsi_engine.summary import Summary
 
 _PATIENT_COLUMNS = (
     *("group", "status", "label", "carcinoma", "score", "needs_review", "scope"),
-    *("slides", "unanswered", "deciding_slide", "model"),
+    *("slides", "unanswered", "deciding_slide", "model", "reviewed_label"),
 )
 _REGION_COLUMNS = ("id", "label", "counts", "area_mm2", "diameter_mm", "confidence")
 _OF_SLIDE = ("slide", "scene", "path", "group", "status")
@@ -29,24 +30,40 @@ def write_regions_csv(
 ) -> None:
     """`lines` are by folder, from `region_lines`. `listed` has the rows of lists, by slide."""
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        file.write(csv_line([*_OF_SLIDE, *_REGION_COLUMNS, "left", "top", "right", "bottom"]))
+        file.write(
+            csv_line([*_OF_SLIDE, *_REGION_COLUMNS, "left", "top", "right", "bottom", "decision", "reviewed_label"])
+        )
         for folder, summary in summaries.items():
             cells = next(iter(listed.get(summary.slide, ())), ())
             slide = [summary.slide, summary.scene, cell_of(cells, "path"), cell_of(cells, "group"), summary.status]
             start = csv_line(slide).removesuffix("\n")
-            file.writelines(f"{start},{line}\n" for line in lines[folder].split("\n")[:-1])
+            review = read_review(folder)
+            decided = {at: csv_line([each.kind, each.label]) for at, each in review.by_region.items()} if review else {}
+            for number, line in enumerate(lines[folder].split("\n")[:-1], start=1):
+                file.write(f"{start},{line}," + decided.get(number, ",\n"))
 
 
 def patients(summaries: Mapping[Path, Summary], listed: Mapping[str, Sequence[Cells]]) -> list[dict[str, object]]:
     """A row for each `group` of the lists."""
     by_slide = defaultdict[str, list[Summary]](list)
-    for summary in summaries.values():
+    reviewed = {}
+    for folder, summary in summaries.items():
         by_slide[summary.slide].append(summary)
+        if review := read_review(folder):
+            reviewed[summary.slide, summary.scene] = summary.model_copy(update={"label": review.label})
     groups: dict[str, tuple[str, dict[str, list[Summary]]]] = {}
     for slide, rows in listed.items():
         for name in filter(None, (cell_of(cells, "group") for cells in rows)):
             groups.setdefault(group_key(name), (name, {}))[1][slide] = by_slide[slide]
-    return [{"group": name} | _patient(list(slides.values())) for _, (name, slides) in sorted(groups.items())]
+
+    def row(name: str, slides: list[list[Summary]]) -> dict[str, object]:
+        after = [[reviewed.get((each.slide, each.scene), each) for each in scenes] for scenes in slides]
+        is_reviewed = any((each.slide, each.scene) in reviewed for scenes in slides for each in scenes)
+        return {"group": name, "reviewed_label": _patient(after).get("label") if is_reviewed else None} | _patient(
+            slides
+        )
+
+    return [row(name, list(slides.values())) for _, (name, slides) in sorted(groups.items())]
 
 
 def write_patients_csv(rows: Sequence[Mapping[str, object]], path: Path) -> None:

@@ -1,5 +1,6 @@
 /*
- * Imports wsi-engine's results into QuPath 0.6 or later. For research only. Not a diagnosis.
+ * Imports wsi-engine's results into QuPath 0.6 or later or, as export-from-qupath.groovy, saves your own annotations
+ * beside them for `wsi-engine adapt`. For research only. Not a diagnosis.
  *
  * Open this file in QuPath from the folder of results where it lies, then choose Run > Run for the open image, or
  * Run > Run for project. Each wsi-engine run writes it anew: to change it, save it here under another name.
@@ -13,6 +14,8 @@ import qupath.lib.scripting.ScriptAttributes
 
 // With false, only regions are imported, which is much quicker.
 boolean withTiles = true
+// This is all that the two scripts differ in.
+boolean exporting = false
 
 def imageData = QP.getCurrentImageData()
 if (imageData == null) {
@@ -22,7 +25,7 @@ if (imageData == null) {
 def server = imageData.getServer()
 def uri = server.getURIs().find { it.getScheme() == 'file' }
 if (uri == null) {
-    println 'wsi-engine: nothing imported: the image is not a file on this computer.'
+    println 'wsi-engine: nothing done: the image is not a file on this computer.'
     return
 }
 File image = java.nio.file.Paths.get(uri).toFile()
@@ -38,25 +41,40 @@ if (matches.size() > 1) {
     matches = sized ?: matches
 }
 if (matches.size() != 1) {
-    say(matches ? "nothing imported: several results fit it (${matches*.folder*.name.join(', ')})." : 'has no result here.')
+    say(matches ? "nothing done: several results fit it (${matches*.folder*.name.join(', ')})." : 'has no result here.')
     return
 }
 File folder = matches[0].folder
 Map summary = matches[0].summary
 if (summary.geometry == null) {
-    say "nothing imported: ${summary.status}. ${summary.error}"
+    say "nothing done: ${summary.status}. ${summary.error}"
     return
 }
 if (!summary.files.containsKey('tiles.geojson')) {
-    say 'nothing imported: this model gives features, which have no heatmap.'
+    say 'nothing done: this model gives features, which have no heatmap.'
     return
 }
 def bounds = summary.geometry.bounds_px*.intValue()
 def analysedSize = [bounds[2] - bounds[0], bounds[3] - bounds[1]]
 def size = [server.getWidth(), server.getHeight()]
 if (size != analysedSize) {
-    say "nothing imported: it is ${size.join(' x ')} px here, but ${analysedSize.join(' x ')} px were analysed. " +
+    say "nothing done: it is ${size.join(' x ')} px here, but ${analysedSize.join(' x ')} px were analysed. " +
         'Open the main image of the same file with OpenSlide, without rotation or --no-crop.'
+    return
+}
+
+def hierarchy = imageData.getHierarchy()
+def earlier = hierarchy.getAllObjects(false).findAll {
+    it.isLocked() && it.getMetadata().get('wsi-engine') == fingerprint(it)
+}
+if (exporting) {
+    def own = hierarchy.getAllObjects(false).findAll { it.isAnnotation() && it.getPathClass() != null && it.getROI().isArea() } - earlier
+    File target = new File(folder, 'from-qupath.geojson')
+    // The same image in another project has no annotations, and must not wipe out these.
+    if (own)
+        PathIO.exportObjectsAsGeoJSON(target, own, PathIO.GeoJsonExportOptions.FEATURE_COLLECTION)
+    say(own ? "exported ${own.size()} annotations to ${folder.name}." : 'nothing exported: none of your annotations has a class.' +
+        (target.exists() ? " An earlier export stays until you delete ${target}." : ''))
     return
 }
 
@@ -70,10 +88,6 @@ if (withTiles)
 objects.each {
     it.setLocked(true)
     it.getMetadata().put('wsi-engine', fingerprint(it))
-}
-def hierarchy = imageData.getHierarchy()
-def earlier = hierarchy.getAllObjects(false).findAll {
-    it.isLocked() && it.getMetadata().get('wsi-engine') == fingerprint(it)
 }
 hierarchy.removeObjects(earlier, true)
 hierarchy.addObjects(objects)

@@ -148,10 +148,11 @@ def mark(picture: Pixels, mask: NDArray[np.uint8], kind: LeftOut) -> None:
 
 def mark_unreadable(pixels: Pixels, view: Box, lost: Iterable[Box]) -> bool:
     """Hatch what was lost of a picture of `view`, and say whether any was. Boxes are in canvas pixels."""
-    mask = np.zeros(pixels.shape[:2], np.uint8)
+    height, width = pixels.shape[:2]
+    mask = np.zeros((height, width), np.uint8)
     for box in lost:
         if not (part := box.intersect(view)).is_empty:
-            place = part.moved(-view.left, -view.top).scaled(mask.shape[1] / view.width, len(mask) / view.height)
+            place = part.moved(-view.left, -view.top).scaled(width / view.width, height / view.height)
             mask[place.top : place.bottom, place.left : place.right] = 255
     if is_lost := bool(mask.any()):
         mark(pixels, mask, LeftOut("unreadable", mask > 0, UNREADABLE, True))

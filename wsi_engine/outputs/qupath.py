@@ -1,4 +1,4 @@
-"""The script that imports a run into QuPath. It is the same for every run, and finds the results beside itself."""
+"""The scripts that import a run into QuPath, and export annotations from it. They find the results beside them."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -7,5 +7,6 @@ from wsi_engine.common.files import write_text
 from wsi_engine.common.names import QUPATH_SCRIPT
 
 
-def write_qupath_script(path: Path) -> None:
-    write_text(path, files(__package__).joinpath(QUPATH_SCRIPT).read_text(encoding="utf-8"))
+def write_qupath_script(path: Path, exporting: bool = False) -> None:
+    script = files(__package__).joinpath(QUPATH_SCRIPT).read_text(encoding="utf-8")
+    write_text(path, script.replace("exporting = false", "exporting = true") if exporting else script)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from wsi_engine.common.files import write_text
 from wsi_engine.common.tables import Cells
+from wsi_engine.outputs.decisions import read_review
 from wsi_engine.summary import Summary
 
 _COLUMNS = ("slide", "status", "label", "scope", "carcinoma", "needs_review", "error", "output", "tiles", "mpp")
@@ -15,7 +16,9 @@ _AREAS = ("tissue_mm2", "ink_mm2", "out_of_focus_mm2", "folded_mm2", "bubble_mm2
 _FORMULA = r"\s*[=+@-]"
 _NUMBER = re.compile(r"[+-]\d+([.,]\d+)?([eE][+-]?\d+)?")
 TEXT_MARK = re.compile(f"^'(?={_FORMULA})")
-_OURS = re.compile(r"(?i)model|score|review_reasons|scene|(prob|area_mm2)_.*")
+_OURS = re.compile(
+    r"(?i)model|score|review_reasons|reviewed_label|decisions|regions_undecided|scene|(prob|area_mm2)_.*"
+)
 """Columns that come and go with the results. A list's column must not change its name when they do."""
 
 
@@ -49,6 +52,12 @@ def _row(folder: Path, summary: Summary) -> dict[str, object]:
     row: dict[str, object] = {name: getattr(summary, name) for name in _COLUMNS}
     row |= {"output": str(folder), "model": summary.model.name}
     row |= {"score": summary.score, "review_reasons": " ".join(summary.review_reasons)}
+    if review := read_review(folder):
+        row |= {
+            "reviewed_label": review.label,
+            "decisions": review.decisions,
+            "regions_undecided": review.regions - len(review.by_region),
+        }
     if summary.scene:
         row["scene"] = summary.scene
     row |= {name: getattr(summary.quality, name, None) for name in _AREAS}

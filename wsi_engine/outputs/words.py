@@ -51,7 +51,7 @@ def found_though_incomplete(summary: Summary) -> str | None:
     if summary.status != "incomplete" or not summary.regions:
         return None
     region, model = summary.regions[0], summary.model
-    return region.label if region.counts and region.label in (model.carcinoma_classes or model.lesion_classes) else None
+    return region.label if region.counts and region.label in model.alarming else None
 
 
 def worst_first(summary: Summary) -> list[RegionSummary]:
@@ -68,9 +68,7 @@ def _worse_classes(summary: Summary) -> list[str]:
         return []
     model = summary.model
     worse = model.classes[: model.classes.index(summary.label) : -1]
-    return [
-        name for name in worse if summary.area_mm2[name] and name in (model.carcinoma_classes or model.lesion_classes)
-    ]
+    return [name for name in worse if summary.area_mm2[name] and name in model.alarming]
 
 
 def doubted(summary: Summary) -> list[RegionSummary]:

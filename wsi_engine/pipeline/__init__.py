@@ -6,7 +6,7 @@ Training and the flows use only the names below.
 from wsi_engine.pipeline.batch import prepare_outputs, run_batch, run_each
 from wsi_engine.pipeline.engine import Engine
 from wsi_engine.pipeline.job import Job, Slide
-from wsi_engine.pipeline.plan import Plan, make_lattice
+from wsi_engine.pipeline.plan import Plan, lay_grid, make_lattice
 from wsi_engine.pipeline.publish import as_slide_error, publish_failure
 from wsi_engine.pipeline.run import analyse, run_slide, run_stage, tile_slide
 from wsi_engine.pipeline.scenes import each_scene, most_severe, stored_scenes
@@ -21,6 +21,7 @@ __all__ = [
     "analyse",
     "as_slide_error",
     "each_scene",
+    "lay_grid",
     "make_lattice",
     "most_severe",
     "prepare_outputs",

@@ -76,12 +76,7 @@ def make_plan(slide: Slide, job: Job, survey: Survey) -> Plan:
     inside = _inside_roi(slide, survey)
     whole: Scope = "scene" if survey.facts.is_scene else "image" if survey.facts.is_one_field else "slide"
     scope: Scope = whole if inside is None else "roi"
-    if card.cell_px:
-        grid = Grid.over(lattice.frame, (card.cell_px, card.cell_px))
-        windows = Windows.of_map(grid, card.tile_px, card.margin_px, card.overlap)
-    else:
-        grid = Grid.over(lattice.frame, card.tile_px, card.overlap, move_last_in=scope == "image")
-        windows = Windows(grid)
+    grid, windows = lay_grid(lattice.frame, card, scope == "image")
     if len(grid.x.cells[0]) * len(grid.y.cells[0]) > MAX_TILES:
         raise SlideError(
             f"{path}: would have a grid of more than {MAX_TILES:,} tiles. Lower --overlap, or check --mpp."
@@ -93,6 +88,15 @@ def make_plan(slide: Slide, job: Job, survey: Survey) -> Plan:
             f"{path}: does not hold every pixel that this tile size, --overlap and --roi need. {_TILE_AGAIN}."
         )
     return plan
+
+
+def lay_grid(frame: Frame, card: Card, is_one_image: bool) -> tuple[Grid, Windows]:
+    """Where a model's predictions lie, and what its network is shown to make them."""
+    if card.cell_px:
+        grid = Grid.over(frame, (card.cell_px, card.cell_px))
+        return grid, Windows.of_map(grid, card.tile_px, card.margin_px, card.overlap)
+    grid = Grid.over(frame, card.tile_px, card.overlap, move_last_in=is_one_image)
+    return grid, Windows(grid)
 
 
 def make_lattice(reader: Reader, survey: Survey, card: Card, each: Map = map) -> tuple[Lattice, Losses]:

@@ -16,6 +16,7 @@ from wsi_engine.common.names import (
     CHECKSUMS,
     INDEX_PAGE,
     PATIENTS_CSV,
+    QUPATH_EXPORT,
     QUPATH_SCRIPT,
     REGIONS_CSV,
     RESULTS_MARK,
@@ -64,10 +65,14 @@ class Listings:
                 with FileLock(root / RESULTS_MARK / "catalogue.lock"):
                     remember_lists(root, self._unsaved[root])
                     self._unsaved[root] = ()
-                    _write_all(root, _without_moved(self._read(root)), self._regions)
+                    _write_all(root, self.summaries(root), self._regions)
             except OSError as error:
                 _warn(root, error)
         self._due = time.monotonic() + _REST * (time.monotonic() - started)
+
+    def summaries(self, root: Path) -> dict[Path, Summary]:
+        """Those that are listed, by folder, each with its first region only."""
+        return _without_moved(self._read(root))
 
     def _read(self, root: Path) -> dict[Path, Summary]:
         """By folder, in the order of the slides' paths. Only those that have changed are read again."""
@@ -116,6 +121,7 @@ def _write_all(root: Path, summaries: dict[Path, Summary], regions: dict[Path, s
         (REGIONS_CSV, partial(write_regions_csv, summaries, regions, listed)),
         (INDEX_PAGE, partial(write_index, summaries)),
         (QUPATH_SCRIPT, write_qupath_script),
+        (QUPATH_EXPORT, partial(write_qupath_script, exporting=True)),
     ):
         if name == PATIENTS_CSV and not groups and name not in known:
             continue

@@ -42,6 +42,18 @@ def prepare_output(root: Path) -> None:
         raise UsageError(f"{root}: cannot be the output folder ({explain(error)}). Choose another with -o.") from error
 
 
+def check_results(root: Path) -> Path:
+    """The whole path of an output folder that a command is to read."""
+    found = root.expanduser().resolve()
+    if any(found.glob(f"*/{OWNER_FILE}")):
+        return found
+    if (found / OWNER_FILE).exists():
+        raise UsageError(f"{root}: holds one slide's results. Give the folder above it.")
+    if inner := next(found.glob(f"*/{RESULTS_MARK}"), None):
+        raise UsageError(f"{root}: holds other output folders. Give one of them, such as {root / inner.parent.name}.")
+    raise UsageError(f"{root}: holds no results. Give the output folder of `wsi-engine run`.")
+
+
 class SlideFolder:
     """Named after the slide; with a hash of its path added where that name is, or could be, another's."""
 

@@ -27,6 +27,7 @@ rows.forEach((row, at) => {
   groups.get(key).rows.push(row);
 });
 addGroup("review", "needs review");
+addGroup("reviewed", "reviewed");
 
 // In a search these words ask for a result. Notes use them too, of slides that do not have it.
 const meanings = new Map(rows.filter((row) => row.label).map(({ label }) => [fold(label), (row) => row.label === label]));
@@ -43,7 +44,7 @@ function parseSearch(search) {
     if (rest.includes(` ${phrase} `)) tests.push((row) => test(row) || fold(row.name).includes(phrase));
     rest = rest.replaceAll(` ${phrase} `, " ");
   }
-  const text = (row) => (row.text ??= fold([row.name, row.outcome, row.scope, row.note, severalModels ? row.model : ""].join(" ")));
+  const text = (row) => (row.text ??= fold([row.name, row.outcome, row.scope, row.note, row.reviewed, severalModels ? row.model : ""].join(" ")));
   return [...tests, ...rest.split(" ").map((word) => (row) => text(row).includes(word))];
 }
 
@@ -65,7 +66,8 @@ function rowElement(row) {
     make("td", { className: "result" },
       make("b", {}, swatch(row), row.outcome),
       row.review && make("span", { className: "badge" }, "needs review"), " ",
-      make("small", {}, [row.scope, severalModels && row.model].filter(Boolean).join(" · "))),
+      make("small", {}, [row.scope, severalModels && row.model].filter(Boolean).join(" · ")),
+      row.reviewed && make("div", { className: "reviewed" }, row.reviewed)),
     ...Object.entries(FIGURES).map(([key, name]) => {
       const cell = make("td", { className: "number" }, row[key]?.[1]);
       cell.dataset.name = name;

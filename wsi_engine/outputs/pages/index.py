@@ -10,6 +10,7 @@ from wsi_engine.common.names import REPORT_PAGE
 from wsi_engine.common.text import encodable
 from wsi_engine.outputs import words
 from wsi_engine.outputs.colours import class_colours, to_hex
+from wsi_engine.outputs.decisions import read_review
 from wsi_engine.outputs.pages.rendering import render
 from wsi_engine.summary import Summary
 
@@ -72,6 +73,9 @@ def _row(folder: Path, summary: Summary, name: str) -> dict[str, object]:
     }
     if summary.status == "ok" and quality:
         row["tissue"] = _cell(quality.tissue_mm2, words.area(quality.tissue_mm2))
+    if review := read_review(folder):
+        row["reviewed"] = review.sentence
+        row["carcinoma"] = row["carcinoma"] or review.label in summary.model.carcinoma_classes
     if summary.score is not None:
         row["score"] = _cell(summary.score, words.score(summary.score))
     if label is not None:
