@@ -14,7 +14,7 @@ from wsi_engine.tissue.bubbles import find_bubbles
 from wsi_engine.tissue.clues import Colours
 from wsi_engine.tissue.folds import find_folds
 from wsi_engine.tissue.mask import Tissue, ink_on_tissue
-from wsi_engine.tissue.shapes import Plane, grown, opened, plane_of
+from wsi_engine.tissue.shapes import Plane, closed, grown, opened, plane_of
 from wsi_engine.tissue.texture import (
     CELL_PX,
     Texture,
@@ -57,7 +57,8 @@ def set_artefacts_aside(overview: Pixels, mpp: float, tissue: Tissue, measure: M
     mistaken = ink & (blurred | inked & bubble)
     mask, ink = mask | mistaken, ink & ~mistaken
     if under_pen.any():
-        pen = _in_pixels(grown(under_pen, 3), mask.shape) & mask & ~(folded | bubble)
+        # The mask keeps clear of the ink that the overview found, which would leave a seam within a stroke.
+        pen = _in_pixels(grown(under_pen, 3), mask.shape) & (mask | closed(mask | ink, 7) & ~ink) & ~(folded | bubble)
         mask, ink = mask & ~pen, ink | pen
         inked |= ink_on_tissue(mask, ink) | _in_pixels(showing_through(under_pen, texture), mask.shape) & pen
 
