@@ -22,6 +22,7 @@ nav:
   - Start:
       - index.md
       - tutorial.md
+      - tutorial-cohort.md
       - glossary.md
   - Run:
       - running.md
@@ -45,6 +46,7 @@ nav:
       - own-models.md
       - embeddings.md
       - adapting.md
+      - slide-labels.md
       - training.md
       - evaluation.md
   - Reference:

@@ -42,7 +42,7 @@ class Cohort:
         path = self.output / name
         try:
             table = pd.read_csv(path, low_memory=False)
-            texts = [column for column in table if str(column).casefold() in _TEXT_COLUMNS]
+            texts = [column for column in table.columns if column.casefold() in _TEXT_COLUMNS]
             # A patient named 007 or NA keeps that name.
             table[texts] = pd.read_csv(path, usecols=texts, dtype=str, keep_default_na=False, na_values=[""])
         except (OSError, ValueError) as error:

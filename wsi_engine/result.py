@@ -83,7 +83,7 @@ class Result:
     @property
     def classes(self) -> tuple[str, ...]:
         """From least to most severe."""
-        return self.summary.model.classes
+        return self.summary.model.labels
 
     @property
     def probabilities(self) -> dict[str, float] | None:
@@ -154,7 +154,7 @@ class Result:
 
     def plot(self) -> Image.Image:
         """The heatmap over the slide, with the label and a legend. A notebook shows it; `.save()` stores it."""
-        name = names.THUMBNAIL if self.summary.model.features else names.OVERLAY
+        name = names.THUMBNAIL if self.summary.model.features and not self.summary.model.head else names.OVERLAY
         with self._reading(name) as path, Image.open(path) as image:
             return image.copy()
 
@@ -183,6 +183,8 @@ class Result:
         if name not in self.summary.files:
             if self.summary.files:
                 raise UsageError(f"{self.slide}: has no {name}, since its model gives {self.summary.model.output}.")
+            if self.status == "ok":
+                raise SlideError(f"{self.slide}: has no {name}, since it is a file of features. Run its slide.")
             raise SlideError(f"{self.slide}: has no {name}, since it is {self.status}. {words.reason(self.summary)}")
         path = self.output / name
         try:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, PlainValidator
 
 from wsi_engine.common.names import SUMMARY_FILE
-from wsi_engine.model.card import Card, Output
+from wsi_engine.model.card import Card, Head, Output
 from wsi_engine.options import Fusion, StainMethod
 
 NOTICE = "For research only. Not a diagnosis."
@@ -71,25 +71,30 @@ class ModelSummary(_Record):
     features: int | None = None
     encoder_sha256: str | None = None
     """Of an encoder's graph and weights alone."""
+    head: Head | None = None
 
     @classmethod
     def of(cls, card: Card, sha256: str, encoder_sha256: str | None = None) -> Self:
         facts = {name: getattr(card, name) for name in cls.model_fields if not name.endswith("sha256")}
+        if card.head:
+            facts["values"] = ("attention",)
         return cls(sha256=sha256, encoder_sha256=encoder_sha256 or None, **facts)
 
     @property
     def labels(self) -> tuple[str, ...]:
         """What a slide can be called, from least to most severe."""
-        return self.classes
+        return self.head.classes if self.head else self.classes
 
     @property
     def alarming(self) -> tuple[str, ...]:
         """The labels that the score speaks of. Any other one reassures."""
-        return self.carcinoma_classes or self.lesion_classes
+        return self.head.positive if self.head else self.carcinoma_classes or self.lesion_classes
 
     @property
     def columns(self) -> list[str]:
         """The heatmap's channels, as `tiles.csv` and QuPath's measurements name them."""
+        if self.head:
+            return list(self.values)
         return [f"prob_{name}" for name in self.classes] + [f"value_{name}" for name in self.values]
 
     @property
@@ -144,6 +149,8 @@ class Summary(_Record):
     score: float | None = None
     needs_review: bool = False
     review_reasons: tuple[str, ...] = ()
+    in_training_data: bool = False
+    """Whether the model's card lists this very file among those that it was trained on."""
     probabilities: dict[str, float] | None = None
     votes: dict[Fusion, str] | None = None
     deciding_region: int | None = None

@@ -23,9 +23,9 @@ def test_the_bundled_models_fit_in_25_mb():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_card_is_its_recipes_with_figures(name):
-    card, made = load_model(name).card, {"network", "accuracy"}
+    card, made = load_model(name).card, {"network", "accuracy", "training_checksums"}
     assert card.model_dump(exclude=made) == load_recipe(name)[0].card.model_dump(exclude=made)
-    assert card.known_failures and "Non-commercial" in card.licence
+    assert card.training_checksums and card.known_failures and "Non-commercial" in card.licence
     assert any("false carcinoma regions" in figure for figure in card.accuracy)
 
 

@@ -19,8 +19,8 @@ from wsi_engine.errors import ModelError, UsageError
 from wsi_engine.model.drawn import draw_tiles
 from wsi_engine.model.encoders import conversion
 from wsi_engine.model.encoders.cache import find_cached, load_encoder
-from wsi_engine.model.encoders.known import KNOWN, find_known, same_encoder
 from wsi_engine.model.encoders.origin import find_origin
+from wsi_engine.model.known_encoders import KNOWN, find_known, same_encoder
 from wsi_engine.model.networks.encoder import Encoder, transformers_config
 
 MEAN, STD = (0.6, 0.4, 0.5), (0.2, 0.3, 0.25)

@@ -15,6 +15,7 @@ from wsi_engine.cli.app import app
 from wsi_engine.errors import UsageError
 from wsi_engine.model import load_model
 from wsi_engine.model.networks import load_network
+from wsi_engine.slide.fingerprint import fingerprint
 from wsi_training.fitting import fit
 from wsi_training.fitting.start import start_network
 from wsi_training.recipe import NetworkRecipe, Recipe, bundled_recipes, load_recipe
@@ -69,6 +70,21 @@ def changed(recipe, **tables):
         old = content.get(name, {})
         content[name] = table if isinstance(table, list) else (old[0] if name == "network" else old) | table
     return Recipe.model_validate(content)
+
+
+def test_an_encoder_as_a_frozen_backbone(recipe, images, tmp_path):
+    original = timm.create_model("test_resnet", num_classes=0).state_dict()
+    (source := tmp_path / "encoder").mkdir()
+    about = {"input_size": [3, 32, 32], "mean": [0.5] * 3, "std": [0.25] * 3}
+    (source / "config.json").write_text(json.dumps({"architecture": "test_resnet", "pretrained_cfg": about}))
+    safetensors.torch.save_file(original, source / "model.safetensors")
+    network = [{"name": "encoder", "backbone": str(source), "frozen": True}]
+    model = train(changed(recipe, network=network, fit={"epochs": 2}), tmp_path / "model", data=images / "list.csv")
+    assert wsi_engine.run(lesion_slide(tmp_path / "a.svs"), model=model.folder, output=tmp_path).label == "invasive"
+    for name, value in load_network(model).backbone.state_dict().items():
+        assert torch.equal(value, original[name]), name
+    known = [fingerprint([path]) in model.card.training_checksums for path in images.rglob("*.png")]
+    assert 0.5 < np.mean(known) < 1  # the others were held out
 
 
 def test_one_command_gives_a_model_that_labels_a_slide(trained, tmp_path):

@@ -80,10 +80,11 @@ class Cells(Strict):
 
 
 class NetworkRecipe(Strict):
-    name: Literal["multiscale-cnn", "multilevel", "dense"] | None = None
+    name: Literal["multiscale-cnn", "multilevel", "dense", "encoder"] | None = None
     """Left out where `weights` names a model, which brings its own network."""
     backbone: str | None = None
-    """For `multilevel` and `dense`: a timm name such as `resnet50.a1_in1k`, or `hf-hub:owner/name`."""
+    """For `multilevel` and `dense`: a timm name such as `resnet50.a1_in1k`, or `hf-hub:owner/name`.
+    For `encoder`: whatever of timm or transformers `wsi-engine embed` takes, such as `phikon-v2`."""
     arguments: dict[str, JsonValue] = Field(default_factory=dict)
     weights: str | None = None
     """`pretrained` (the default with a backbone), `random`, a file of the backbone's weights, or a model."""
@@ -94,8 +95,8 @@ class NetworkRecipe(Strict):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if (self.name in ("multilevel", "dense")) != (self.backbone is not None):
-            raise ValueError("a multilevel or dense network needs a backbone, and no other takes one")
+        if (self.name in ("multilevel", "dense", "encoder")) != (self.backbone is not None):
+            raise ValueError("a multilevel, dense or encoder network needs a backbone, and no other takes one")
         return self
 
 

@@ -10,7 +10,10 @@ from wsi_engine.backends import compile_if_possible
 from wsi_engine.errors import UsageError
 from wsi_engine.model import Card, Model
 from wsi_engine.model.convert.export import export_model
+from wsi_engine.model.known_encoders import find_known
 from wsi_engine.model.networks.multiscale import MultiscaleCnn
+from wsi_engine.slide.fingerprint import fingerprint
+from wsi_engine.slide.sources import find_one
 from wsi_training.data.dataset import read_datasets
 from wsi_training.data.fields import read_fields
 from wsi_training.data.labels import Example, Vocabulary
@@ -37,7 +40,7 @@ def train(
     restart: bool = False,
 ) -> Model:
     """Train by a recipe into the model folder `output`, or go on from where such a run stopped."""
-    card, chosen_device = recipe.card, _choose_device(device)
+    card, chosen_device = recipe.card, choose_device(device)
     if data and output.resolve().is_relative_to(data.resolve()) and not any(data.rglob("labels.csv")):
         raise UsageError(f"{output}: lies among the class folders, and would pass for one. Give -o a folder elsewhere.")
     datasets = read_datasets(recipe, recipe_folder, data, mpp)
@@ -87,7 +90,7 @@ def train(
     return model
 
 
-def _choose_device(name: str) -> torch.device:
+def choose_device(name: str) -> torch.device:
     if name not in ("auto", "cpu", "cuda"):
         raise UsageError(f"--device {name!r} is unknown. Choose one of: auto, cpu, cuda.")
     if name == "cuda" and not torch.cuda.is_available():
@@ -116,8 +119,13 @@ def _labels(examples: Sequence[Example], card: Card) -> Iterator[str]:
 def _provenance(recipe: Recipe, training: Sequence[Example]) -> dict[str, object]:
     """What the recipe leaves unsaid. An adapted model is bound by the licence of the one it started from."""
     data = f"{len(training)} images or slides in {len({each.group for each in training})} groups."
+    checksums = {fingerprint(find_one(example.path).files()) for example in training}
     found: dict[str, object] = {"training_data": data}
+    if recipe.network[0].name == "encoder" and (known := find_known(Path(recipe.network[0].backbone or "").name)):
+        found["licence"] = f"Of the encoder: {known.licence}"
     if base := base_model(recipe.network[0]):
         found["training_data"] = f"{data} Adapted from {base.card.name}: {base.card.training_data}"
         found |= {key: getattr(base.card, key) for key in ("licence", "description", "known_failures")}
+        checksums.update(base.card.training_checksums)
+    found["training_checksums"] = tuple(sorted(checksums))
     return {key: text for key, text in found.items() if key not in recipe.card.model_fields_set}

@@ -6,7 +6,7 @@ from wsi_engine.summary import Summary
 
 def describe(summary: Summary) -> list[str]:
     """No lines for a slide that failed: its error goes to standard error."""
-    if summary.quality is None:
+    if summary.status in ("failed", "skipped"):
         return []
     lines = value_lines(summary)
     if summary.score is not None:

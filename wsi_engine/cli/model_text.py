@@ -33,6 +33,8 @@ def _in_8_bits(model: Model) -> str:
 
 def _tiles(model: Model) -> str:
     card = model.card
+    if not card.has_graph:
+        return f"none: it takes .h5 files with {card.features} features a tile"
     return f"{card.tile_width_px} x {card.tile_height_px} px at {card.mpp:g} um/px, overlap {card.overlap:g}"
 
 
@@ -41,6 +43,9 @@ def _output(model: Model) -> str:
     if card.cell_px:
         cells = f"{card.cell_px} px ({card.cell_px * card.mpp:.3g} um)"
         return f"map: classes for each cell of {cells}, without a margin of {card.margin_px} px around each tile"
+    if head := card.head:
+        turn = f", which turns the label at {head.threshold:.3g}" if head.threshold else ""
+        return f"a label for the slide ({', '.join(head.classes)}), and a score for {' or '.join(head.positive)}{turn}"
     if card.output == "features":
         return f"features: an embedding of {card.features} numbers for each tile"
     if card.output == "values":

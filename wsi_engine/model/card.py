@@ -1,10 +1,13 @@
 """The card: all that the engine needs to know of a model besides its graph."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, StringConstraints, model_validator
 
 from wsi_engine.common.records import Share, Strict
+from wsi_engine.errors import UsageError
+from wsi_engine.model.embedding import Embedding
 from wsi_engine.options import MAX_OVERLAP, Options
 from wsi_engine.stain import StainSpec
 
@@ -57,6 +60,34 @@ class Int8Check(Strict):
     """Of any probability."""
 
 
+class Head(Strict):
+    """What labels a whole slide from the features of its tiles. Its weights lie beside the graph."""
+
+    classes: tuple[ClassName, ...] = Field(min_length=2, max_length=MAX_CLASSES)
+    positive: tuple[str, ...] = Field(min_length=1)
+    """The last of the classes: those that the score speaks of."""
+    threshold: float | None = Field(default=None, gt=0, le=1)
+    """The score from which the label is a positive class. Without one, the label is the likeliest class."""
+    embedding: Embedding
+    """Of the features that it was trained on. It takes no others."""
+    has_encoder: bool = True
+    """If not, there is no graph, and the model takes only files of features."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(set(self.classes)) != len(self.classes) or self.positive != self.classes[1:][-len(self.positive) :]:
+            raise ValueError("classes must differ from each other, and positive must be the last of them, but not all")
+        return self
+
+    def decide(self, probabilities: Mapping[str, float]) -> tuple[str, float]:
+        """The label and the score."""
+        score = min(1.0, round(sum(probabilities[name] for name in self.positive), 6))
+        among = self.classes
+        if self.threshold is not None:
+            among = self.positive if score >= self.threshold else among[: -len(self.positive)]
+        return max(reversed(among), key=probabilities.__getitem__), score
+
+
 class Card(Strict):
     """The content of a model folder's `card.json`."""
 
@@ -83,6 +114,7 @@ class Card(Strict):
     """The names of a `values` model's numbers, in the order of the graph's output."""
     features: int | None = Field(default=None, ge=1, le=MAX_FEATURES)
     """The length of an embedding."""
+    head: Head | None = None
     needs_he: bool = False
     """Whether it knows only H&E, so that a slide of another stain is refused."""
     stain: StainSpec = StainSpec()
@@ -96,6 +128,8 @@ class Card(Strict):
     accuracy: dict[str, float] = Field(default_factory=dict)
     """Measured figures; each key says in words what was measured, and on what."""
     known_failures: tuple[str, ...] = ()
+    training_checksums: tuple[str, ...] = ()
+    """The size and checksum of each file that it was trained on, so that no figure on them passes for a test."""
 
     @model_validator(mode="after")
     def _check_output(self) -> Self:
@@ -105,6 +139,8 @@ class Card(Strict):
                 raise ValueError(f"a model whose output is {self.output} needs {field}")
             if field not in needed and getattr(self, field):
                 raise ValueError(f"a model whose output is {self.output} has no {field}")
+        if self.head and (unlike := next(self.embedding().differences(self.head.embedding), None)):
+            raise ValueError(f"its head was trained on other features: the card states {unlike}")
         if self.int8 and self.output != "classes":
             raise ValueError("only a model whose output is classes has int8")
         if len(set(self.values)) != len(self.values):
@@ -139,7 +175,26 @@ class Card(Strict):
     def with_options(self, options: Options) -> Self:
         """With a run's overlap and stain method in the place of its own."""
         overlap = self.overlap if options.overlap is None else float(options.overlap)
+        if self.head and options.stain not in (None, self.stain.method):
+            raise UsageError(f"--stain would change the features that {self.name} was trained on. Leave it out.")
         return self.model_copy(update={"overlap": overlap, "stain": self.stain.using(options.stain)})
+
+    def embedding(self, encoder_sha256: str | None = None) -> Embedding:
+        """What a `features` model's features are made with."""
+        if not self.features:
+            raise ValueError("only a model whose output is features has a head")
+        return Embedding(
+            features=self.features,
+            encoder=self.head.embedding.encoder if self.head else self.name,
+            encoder_sha256=encoder_sha256,
+            tile_px=self.tile_width_px,
+            mpp=self.mpp,
+            stain=self.stain.method,
+        )
+
+    @property
+    def has_graph(self) -> bool:
+        return self.head is None or self.head.has_encoder
 
     @property
     def tile_px(self) -> tuple[int, int]:

@@ -21,6 +21,8 @@ INT8_GRAPH_FILE = "model.int8.onnx"
 """The same graph in 8 bits, which the CPU serves if the card has an `int8` entry."""
 WEIGHTS_FILE = "model.onnx.data"
 """The graph's weights, if the card has `external_weights`. They are read from no other file."""
+HEAD_FILE = "head.npz"
+"""The weights of a slide-level head, if the card has one."""
 BUNDLED = Path(__file__).parent / "bundled"
 _PARTIAL = ".partial-model-"
 _HOW_TO_MAKE = (
@@ -90,14 +92,20 @@ def _load(find: Callable[[str], Path]) -> Model:
         text = card_path.read_bytes()
         card = Card.model_validate_json(text.decode("utf-8-sig"))
         digest = hashlib.sha256(b"" if card.features else text)
-        for file, used in ((GRAPH_FILE, True), (WEIGHTS_FILE, card.external_weights), (INT8_GRAPH_FILE, card.int8)):
+        for file, used in (
+            (GRAPH_FILE, card.has_graph),
+            (WEIGHTS_FILE, card.external_weights),
+            (INT8_GRAPH_FILE, card.int8),
+        ):
             if used:
                 with find(file).open("rb") as content:
                     hashlib.file_digest(content, lambda: digest)
         graph_sha256 = ""
         if card.features:
             graph_sha256 = digest.hexdigest()
-            digest.update(text)
+            digest.update(text + (find(HEAD_FILE).read_bytes() if card.head else b""))
+        if card.head and card.head.has_encoder and card.head.embedding.encoder_sha256 not in (None, graph_sha256):
+            raise ModelError(f"{card_path}: its head was trained on another encoder. Copy the model folder again.")
     except OSError as error:
         remedy = "Copy the whole model folder again." if card_path.is_file() else _HOW_TO_MAKE
         raise ModelError(f"{error.filename}: {explain(error)}. {remedy}") from error

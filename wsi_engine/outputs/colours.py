@@ -7,6 +7,7 @@ import numpy as np
 
 from wsi_engine.common.arrays import Rgb
 from wsi_engine.model import Card
+from wsi_engine.model.card import Head
 from wsi_engine.summary import ModelSummary
 
 ARTEFACT_COLOURS: dict[str, Rgb] = {
@@ -36,7 +37,7 @@ _FROM_MOST_SEVERE: tuple[Rgb, ...] = (
 )
 
 
-def class_colours(model: Card | ModelSummary) -> dict[str, Rgb]:
+def class_colours(model: Card | ModelSummary | Head) -> dict[str, Rgb]:
     """A colour for each class, in the model's order. Past ten classes the palette runs out, and hues are spread."""
     last = len(model.classes) - 1
     return {name: _colour(last - index) if index else _FIRST_HEALTHY for index, name in enumerate(model.classes)}

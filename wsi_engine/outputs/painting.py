@@ -54,7 +54,7 @@ def left_out(analysis: Analysis) -> list[LeftOut]:
 
 def tint_opacity(card: Card) -> float:
     """Light enough to see the tissue; heavier where values, or kinds of healthy tissue, must be told apart."""
-    return 0.4 if card.first_lesion == 1 or card.features else 0.6
+    return 0.4 if card.first_lesion == 1 or (card.features and not card.head) else 0.6
 
 
 def cell_tints(analysis: Analysis) -> Tints:

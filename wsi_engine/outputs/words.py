@@ -81,6 +81,8 @@ def doubted(summary: Summary) -> list[RegionSummary]:
 
 def value_lines(summary: Summary) -> list[str]:
     """The mean and the range of each value that is shown."""
+    if summary.model.head:
+        return []
     return [
         f"{class_name(name)}: mean {number(value.mean)}, from {number(value.min)} to {number(value.max)}"
         for name, value in list(summary.values.items())[:_MAX_SHOWN]
@@ -105,6 +107,8 @@ def notes(summary: Summary) -> list[str]:
 
 def tint_note(summary: Summary) -> str:
     """How to read the heatmap over the slide."""
+    if summary.model.head:
+        return "Attention is a tile's weight in the label, where the mean tile has 1. It does not mark a lesion."
     if len(summary.model.classes) - len(summary.model.lesion_classes) == 1 and summary.tiles:
         return "Only analysed tissue is tinted; faintly where no lesion was found."
     return "Only analysed tissue is tinted."

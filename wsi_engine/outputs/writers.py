@@ -24,7 +24,9 @@ def writers_for(card: Card) -> dict[str, Writer]:
         names.QUALITY_GEOJSON: write_quality_geojson,
     }
     if card.output == "features":
-        return writers | {names.FEATURES: write_features}
+        writers[names.FEATURES] = write_features
+        if not card.head:
+            return writers
     writers |= {
         names.OVERLAY: write_overlay,
         names.HEATMAP: write_heatmap,

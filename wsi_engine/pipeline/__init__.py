@@ -10,6 +10,7 @@ from wsi_engine.pipeline.plan import Plan, lay_grid, make_lattice
 from wsi_engine.pipeline.publish import as_slide_error, publish_failure
 from wsi_engine.pipeline.run import analyse, run_slide, run_stage, tile_slide
 from wsi_engine.pipeline.scenes import each_scene, most_severe, stored_scenes
+from wsi_engine.pipeline.slide_head import label_feature_file
 from wsi_engine.pipeline.survey import survey_slide
 from wsi_engine.pipeline.tile import write_stores
 
@@ -21,6 +22,7 @@ __all__ = [
     "analyse",
     "as_slide_error",
     "each_scene",
+    "label_feature_file",
     "lay_grid",
     "make_lattice",
     "most_severe",

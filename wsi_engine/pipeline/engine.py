@@ -58,7 +58,8 @@ class Engine:
             self._loading.result()
 
     def _open_backends(self) -> None:
-        choices = [open_backend(model.reference, model.sha256, self.options.backend) for model in self.models.values()]
+        models = [model for model in self.models.values() if model.card.has_graph]
+        choices = [open_backend(model.reference, model.sha256, self.options.backend) for model in models]
         for choice in dict.fromkeys(f"{each.backend.name} ({each.reason})" for each in choices):
             _log.info("Backend: %s", choice)
         if any(choice.backend.on_gpu for choice in choices):

@@ -201,6 +201,11 @@ class Job:
             settings_key=self._settings_key(slide.default_mpp),
         )
 
+    def file_summary(self, backends: Collection[str]) -> Summary:
+        """A blank summary that also says which content the file has."""
+        is_known = self._fingerprint in self.card.training_checksums
+        return self.blank_summary(backends).model_copy(update={"file": self._slide.state, "in_training_data": is_known})
+
     @property
     def _fingerprint(self) -> str:
         return self._slide.state.fingerprint

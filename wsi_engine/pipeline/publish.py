@@ -32,6 +32,14 @@ def publish(slide: Slide, job: Job, analysis: Analysis) -> Summary:
     return job.folder.commit(analysis.summary.model_copy(update={"seconds": rounded, "file": slide.state}))
 
 
+def publish_summary(slide: Slide, job: Job, summary: Summary) -> Summary:
+    """A result that has no other files."""
+    slide.check_unchanged()
+    job.folder.staging()
+    seconds = {"total": round(time.perf_counter() - slide.started, 3)}
+    return job.folder.commit(summary.model_copy(update={"seconds": seconds}))
+
+
 def publish_failure(job: Job, error: Exception) -> Summary:
     """Record why a slide has no result. Finished blocks are kept, and a fault that is not its own displaces nothing."""
     folder, is_the_slides_fault = job.folder, isinstance(error, SlideError)

@@ -16,12 +16,14 @@ from wsi_engine.pipeline.close_ups import read_close_ups
 from wsi_engine.pipeline.infer import infer
 from wsi_engine.pipeline.job import Job, Slide
 from wsi_engine.pipeline.plan import Plan, make_plan
-from wsi_engine.pipeline.publish import publish, publish_failure
+from wsi_engine.pipeline.publish import publish, publish_failure, publish_summary
+from wsi_engine.pipeline.slide_head import check_has_encoder, label_feature_file, with_head
 from wsi_engine.pipeline.summarise import summarise
 from wsi_engine.pipeline.survey import get_survey
 from wsi_engine.pipeline.tile import Tiled, tiling_failure, write_stores
 from wsi_engine.slide.mosaic import Losses
 from wsi_engine.storage.checkpoint import Checkpoint
+from wsi_engine.storage.feature_files import is_feature_file
 from wsi_engine.summary import Summary
 
 _R = TypeVar("_R")
@@ -48,6 +50,8 @@ def analyse(
     close_ups: bool = True,
 ) -> list[Analysis]:
     """From a slide to all that is known of it, for each job. Whatever an earlier run has stored is not done again."""
+    for job in jobs:
+        check_has_encoder(job)
     slide.engine.load_backends(wait=False)
     survey = stage(slide, "survey", lambda: get_survey(slide, jobs))
     plans = stage(slide, "plan", lambda: [make_plan(slide, job, survey) for job in jobs])
@@ -57,7 +61,9 @@ def analyse(
 
     def fuse(job: Job, plan: Plan, stored: Checkpoint) -> Analysis:
         losses = Losses.union([plan.survey.facts.losses, stored.losses])
-        analysis = summarise(job.blank_summary(stored.backends), job.card, plan, stored.read, losses)
+        analysis = summarise(job.file_summary(stored.backends), job.card, plan, stored.read, losses)
+        if job.card.head:
+            analysis = with_head(analysis, job)
         if close_ups:
             analysis = replace(analysis, close_ups=read_close_ups(slide, job, plan, analysis))
         slide.check_unchanged()
@@ -71,6 +77,9 @@ def run_slide(slide: Slide, stage: Stage = run_stage, tile: TileFirst | None = N
 
     def work(jobs: Sequence[Job]) -> list[Summary]:
         summaries = {job: job.resume() for job in jobs}
+        for job in jobs:
+            if job.card.head and is_feature_file(slide.source.path) and not summaries[job]:
+                summaries[job] = publish_summary(slide, job, label_feature_file(job))
         if unfinished := [job for job in jobs if not summaries[job]]:
             slide.retire_parts()
             analyses = dict(zip(unfinished, analyse(slide, unfinished, stage, tile), strict=True))

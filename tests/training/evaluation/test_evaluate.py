@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 from html.parser import HTMLParser
 
 import numpy as np
@@ -14,6 +15,7 @@ from tests.support.synthetic import COLOURS, picture, write_scenes
 from wsi_engine.errors import UsageError
 from wsi_engine.model import load_model
 from wsi_engine.options import Options
+from wsi_engine.slide.fingerprint import fingerprint
 from wsi_training.data.labels import read_labels
 from wsi_training.evaluation.report import Activations, Curves, Features, write_report
 from wsi_training.evaluation.results import Evaluation
@@ -182,6 +184,45 @@ def test_the_command(model, tmp_path):
     wrong = command()
     assert (wrong.returncode, wrong.stderr.count("\n")) == (2, 1)
     assert "'tumour'" in wrong.stderr
+
+
+def test_stored_results_are_compared_with_a_model_that_was_trained_on_the_images(tmp_path, capsys):
+    truths = ["normal", "benign", "in_situ", "invasive"] * 3
+    for number, name in enumerate(truths):
+        paint(tmp_path / f"{number}.png", [[CLASSES.index(name)] * (1 + number // 4)])
+    (labels := tmp_path / "labels.csv").write_text(
+        "path,label,mpp\n" + "".join(f"{number}.png,{name},1\n" for number, name in enumerate(truths))
+    )
+    seen = [fingerprint([tmp_path / f"{number}.png"]) for number in range(3)]
+    right = write_colour_model(tmp_path / "right", name="right", training_checksums=seen)
+    swapped = write_colour_model(tmp_path / "swapped", name="swapped", classes=(*CLASSES[:2], *CLASSES[:1:-1]))
+    wsi_engine.run_many(labels, model=right, output=tmp_path / "results")
+    shutil.rmtree(right)
+
+    def command(*flags):
+        code = processes.in_this_process("evaluate", tmp_path / "results", labels, "-o", tmp_path / "out", *flags)
+        return code, Evaluation.model_validate_json((tmp_path / "out/evaluation.json").read_text())
+
+    code, result = command("--against", swapped)
+    assert code == 0 and capsys.readouterr().out.startswith(
+        "This is not a test: the model was trained on 3 of these 12"
+    )
+    page = Page(tmp_path / "out/report.html").text
+    assert (
+        page.index("This is not a test") < page.index("Image accuracy, on training data") < page.index("Against swap")
+    )
+    accuracy, sensitivity = (
+        result.comparison.figures[f"image {name}"] for name in ("accuracy", "carcinoma sensitivity")
+    )
+    assert (accuracy.own.value, accuracy.other.value, accuracy.difference.value) == (1, 0.5, 0.5)
+    assert accuracy.difference.interval == pytest.approx([1 - end for end in accuracy.other.interval[::-1]])
+    assert (sensitivity.difference.value, sensitivity.difference.interval) == (0, None)
+
+    paint(tmp_path / "0.png", [[3]] * 2)
+    code, result = command()
+    assert code == 1 and "no result of it as it is" in result.unanswered[0].error
+    with pytest.raises(UsageError, match="cannot change"):
+        command("--fusion", "max")
 
 
 def test_without_any_answer_there_are_no_figures(folder, tmp_path):

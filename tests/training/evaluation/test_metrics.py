@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from wsi_training.evaluation.metrics import score_answers, score_ranking
+from wsi_training.evaluation.metrics import difference, score_answers, score_ranking
 
 
 def width(estimate):
@@ -67,3 +67,12 @@ def test_intervals_of_areas_equal_a_plain_bootstrap(decimals):
         areas = [area(positive, probability, sample_weight=each) for each in weights[::2]]
         assert estimate.interval == pytest.approx(np.percentile(areas, [2.5, 97.5]), abs=0.03)
     assert reference.auc(*ranking.roc) == pytest.approx(ranking.roc_auc.value, abs=0.005)
+
+
+def test_a_difference_has_a_paired_interval():
+    """Two models that err alike differ surely, though their own intervals overlap."""
+    truth, groups = np.zeros(100, np.int64), np.arange(100)
+    better, worse = (score_answers(truth, (groups < wrong) * 1, groups, "ab").accuracy for wrong in (30, 38))
+    assert better.interval[0] < worse.interval[1]
+    gain = difference(better, worse)
+    assert gain.value == pytest.approx(0.08) and gain.interval == pytest.approx((0.03, 0.135), abs=0.011)

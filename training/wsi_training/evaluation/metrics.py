@@ -81,6 +81,12 @@ def score_ranking(positive: Mask, probability: Floats, groups: Indices) -> Ranki
     )
 
 
+def difference(one: Estimate, other: Estimate) -> Estimate:
+    """Of two figures on the same items. The draws depend only on the groups, so both had the same resamples."""
+    assert one.value is not None and other.value is not None
+    return _estimate(np.append(one.value - other.value, one._resampled - other._resampled))
+
+
 def _resample(cells: Indices, groups: Indices, size: int) -> Doubles:
     """How many items fall in each of `size` cells, a row for each seeded draw of groups with replacement."""
     distinct, groups = np.unique(groups, return_inverse=True)
@@ -104,10 +110,10 @@ def _estimate(values: Doubles) -> Estimate:
     if np.isnan(values[0]):
         return Estimate(value=None)
     resampled = values[1:][~np.isnan(values[1:])]
-    if len(resampled) < RESAMPLES // 2:
-        return Estimate(value=float(values[0]))
-    low, high = np.percentile(resampled, [2.5, 97.5]).tolist()
-    return Estimate(value=float(values[0]), interval=(low, high) if high - low > 1e-9 else None)
+    low, high = np.percentile(resampled, [2.5, 97.5]).tolist() if len(resampled) >= RESAMPLES // 2 else (0, 0)
+    estimate = Estimate(value=float(values[0]), interval=(low, high) if high - low > 1e-9 else None)
+    estimate._resampled = values[1:]
+    return estimate
 
 
 def _ratio(top: Doubles, bottom: Doubles) -> Doubles:

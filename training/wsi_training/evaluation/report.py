@@ -81,12 +81,15 @@ def write_report(
     """Write both files, and give the page's path. Training adds the last three arguments."""
     prepare_folder(folder)
     write_text(folder / JSON_FILE, evaluation.to_json(indent=1) + "\n")
-    colours = _PARTIAL_COLOURS | evaluation.colours
+    joined = {name: _PARTIAL_COLOURS[CARCINOMA] for result in evaluation.results for name in result.rankings}
+    colours = joined | _PARTIAL_COLOURS | evaluation.colours
+    # With two classes, the positive one against the rest is the same comparison again.
+    results = [each for each in evaluation.results if each.task != "positive" or len(evaluation.classes) > 2]
     mistakes = [image for image in evaluation.images if image.label and image.correct is False]
     context = {
         "evaluation": evaluation,
         "colours": colours,
-        "sections": [_section(result, colours) for result in evaluation.results],
+        "sections": [_section(result, colours) for result in results],
         "mistakes": sorted(mistakes, key=lambda image: -image.probabilities[str(image.label)]),
         "panels": curves and [_line_panel(curves, title) for title in curves.panels],
         "step_name": curves and curves.step_name,

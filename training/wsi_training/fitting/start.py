@@ -10,6 +10,7 @@ import torch
 
 from wsi_engine.errors import UsageError, explain
 from wsi_engine.model import Card, Model, NetworkSpec, bundled_names, load_model
+from wsi_engine.model.encoders.origin import find_origin
 from wsi_engine.model.networks import Network, build_network, load_network
 from wsi_engine.model.networks.loading import network_kind
 from wsi_training.recipe import PRETRAINED, RANDOM, NetworkRecipe
@@ -23,6 +24,8 @@ def start_network(recipe: NetworkRecipe, card: Card) -> Network:
     try:
         if base := base_model(recipe):
             network = _from_model(base, recipe, card)
+        elif recipe.backbone and recipe.name == "encoder":
+            network = _on_encoder(recipe, recipe.backbone, card)
         elif recipe.backbone:
             network = _on_backbone(recipe, recipe.backbone, weights, len(card.classes))
         elif recipe.name and weights == RANDOM:
@@ -71,6 +74,20 @@ def _from_model(model: Model, recipe: NetworkRecipe, card: Card) -> Network:
     network = load_network(model).requires_grad_(True)
     if not isinstance(getattr(network, "head", None), torch.nn.Linear):
         raise UsageError(f"{model.folder}: a model that was imported, or ends in an SVM, cannot be trained further.")
+    return network
+
+
+def _on_encoder(recipe: NetworkRecipe, backbone: str, card: Card) -> Network:
+    from wsi_engine.model.encoders.conversion import pretrained_encoder
+
+    if recipe.arguments or recipe.weights not in (None, PRETRAINED) or card.tile_width_px != card.tile_height_px:
+        raise UsageError(
+            f"{backbone}: an encoder needs square tiles, and takes no arguments or weights. Mend the recipe."
+        )
+    if not (origin := find_origin(backbone)):
+        raise UsageError(f"{backbone}: is a model folder. Give the encoder's own name or folder as the backbone.")
+    network = pretrained_encoder(origin, card.tile_width_px, len(card.classes))
+    torch.nn.init.zeros_(network.get_parameter("head.weight"))
     return network
 
 

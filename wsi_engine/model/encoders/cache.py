@@ -34,6 +34,8 @@ def load_encoder(
         model = _at_any_scale(given, tile_px, scaling)
         if mpp is None or mpp == model.card.mpp:
             return model
+        if model.card.head:
+            raise UsageError(f"{given}: its head takes only {model.card.mpp:g} um/px. Leave out --tile-mpp.")
 
         def rescale(folder: Path) -> None:
             link_graph(model, folder)
@@ -79,6 +81,8 @@ def _at_any_scale(given: str | Path, tile_px: int | None, scaling: str | None) -
     model = load_model(given)
     if model.card.output != "features":
         raise ModelError(f"{given}: gives {model.card.output}, not features. Use it with `wsi-engine run`.")
+    if not model.card.has_graph:
+        raise ModelError(f"{given}: is a head without an encoder. Give the encoder itself.")
     if tile_px and (tile_px, tile_px) != model.card.tile_px:
         raise UsageError(f"{given}: takes only tiles of {model.card.tile_width_px} px. Leave out --tile.")
     return model

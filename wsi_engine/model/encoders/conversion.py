@@ -11,9 +11,9 @@ from wsi_engine.model.card import Card
 from wsi_engine.model.convert.configs import NO_OPTION
 from wsi_engine.model.convert.export import export_model
 from wsi_engine.model.convert.from_torch import read_weights
-from wsi_engine.model.encoders.known import INPUT_PX
 from wsi_engine.model.encoders.origin import Origin
 from wsi_engine.model.folder import Model
+from wsi_engine.model.known_encoders import INPUT_PX
 from wsi_engine.model.networks.encoder import Encoder, EncoderArguments, transformers_config
 from wsi_engine.model.session import foreign_errors
 

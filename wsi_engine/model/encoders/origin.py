@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wsi_engine.errors import ModelError
-from wsi_engine.model.encoders.known import KNOWN, Known, find_known
 from wsi_engine.model.folder import CARD_FILE, bundled_names
 from wsi_engine.model.hub import hub_repository
+from wsi_engine.model.known_encoders import KNOWN, Known, find_known
 
 CONFIG_FILE = "config.json"
 _WEIGHTS_FILES = ("model.safetensors", "pytorch_model.bin")

@@ -8,6 +8,7 @@ import timm
 import torch
 from PIL import Image
 from pydantic import Field, JsonValue, model_validator
+from timm.layers.mlp import SwiGLUPacked
 from torch import Tensor, nn
 
 from wsi_engine.common.records import Strict
@@ -88,7 +89,8 @@ class Encoder(Network):
             return torch.cat([tokens[:, 0].float(), tokens[:, first_patch:].float().mean(dim=1)], dim=1)
         if tokens.ndim > 2 and not (tokens.ndim == 3 and first_patch):
             raise ValueError("it gives neither one vector a tile nor a class token")
-        return (tokens if tokens.ndim == 2 else tokens[:, 0]).float()
+        embedding: Tensor = tokens if tokens.ndim == 2 else tokens[:, 0]
+        return embedding.float()
 
     def embed(self, tiles: Tensor) -> Tensor:
         features: Tensor = self.dense(self.pool(tiles))
@@ -117,7 +119,7 @@ def _transformers_backbone(stated: dict[str, Any], weights: dict[str, Tensor] | 
     config, _ = transformers_config(stated)
     import transformers
 
-    kind = transformers.MODEL_MAPPING[type(config)]
+    kind: Any = transformers.MODEL_MAPPING[type(config)]
     extras = {"add_pooling_layer": False} if config.model_type in ("vit", "deit") else {}
     if weights is None:
         return kind(config, **extras)
@@ -135,7 +137,7 @@ def _transformers_backbone(stated: dict[str, Any], weights: dict[str, Tensor] | 
 def _timm_backbone(spec: TimmBackbone) -> Any:
     options: dict[Any, Any] = dict(spec.options)
     if spec.swiglu:
-        options |= {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": nn.SiLU}
+        options |= {"mlp_layer": SwiGLUPacked, "act_layer": nn.SiLU}
     return timm.create_model(spec.architecture, num_classes=0, **options)
 
 

@@ -37,7 +37,9 @@ def severity(summary: Summary) -> tuple[int, int, float]:
     if label is None:
         ranks = {"incomplete": 5, "failed": 4, "skipped": -1}
         return ranks.get(summary.status, 3 if summary.needs_review else 1), 0, 0
-    rank = model.classes.index(label) - len(model.classes)
+    rank = model.labels.index(label) - len(model.labels)
+    if model.head:
+        return 6 if label in model.alarming else 3 if summary.needs_review else 0, rank, summary.score or 0
     if label in (model.carcinoma_classes or model.lesion_classes):
         return 6, rank, summary.area_mm2[label]
     if summary.needs_review:
@@ -78,7 +80,9 @@ def _row(folder: Path, summary: Summary, name: str) -> dict[str, object]:
         row["carcinoma"] = row["carcinoma"] or review.label in summary.model.carcinoma_classes
     if summary.score is not None:
         row["score"] = _cell(summary.score, words.score(summary.score))
-    if label is not None:
+    if label is not None and summary.model.head:
+        row["colour"] = to_hex(class_colours(summary.model.head)[label])
+    elif label is not None:
         lesion_mm2 = _area_mm2(summary, summary.model.lesion_classes)
         row |= {
             "colour": to_hex(class_colours(summary.model)[label]),

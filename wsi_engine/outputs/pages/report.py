@@ -33,7 +33,7 @@ def write_report(analysis: Analysis, path: Path) -> None:
         "card": card,
         "accuracy": _by_test(card.accuracy),
         "layers": layers,
-        "colours": class_colours(card),
+        "colours": class_colours(card.head or card),
         "shown": words.shown_channels(summary),
         "slide_name": words.file_name(summary),
         "outcome": words.outcome(summary),
