@@ -55,7 +55,8 @@ def write_colour_model(folder, **changes):
 
 def write_mistaken_model(folder, cell_px=None):
     """A classifier, or a map, that ends in a linear layer over the colours' shares. It takes in situ for invasive."""
-    write_colour_model(folder, **({"output": "map", "cell_px": cell_px, "margin_px": cell_px} if cell_px else {}))
+    as_map = {"output": "map", "cell_px": cell_px, "margin_px": cell_px, "network": {"name": "dense"}}
+    write_colour_model(folder, **(as_map if cell_px else {}))
     model = onnx.load(folder / GRAPH_FILE)
     graph, node = model.graph, helper.make_node
     matrix = 6 * np.eye(4, dtype=np.float32)[[0, 1, 3, 3, 0]]
@@ -68,7 +69,10 @@ def write_mistaken_model(folder, cell_px=None):
                 node("Transpose", ["cells"], ["shares"], perm=[0, 2, 3, 1]),
                 node("MatMul", ["shares", "matrix"], ["product"]),
                 node("Add", ["product", "offset"], ["logits"]),
-                node("Softmax", ["logits"], ["probabilities"], axis=-1),
+                node("Softmax", ["logits"], ["sharp"], axis=-1),
+                node("Transpose", ["sharp"], ["maps"], perm=[0, 3, 1, 2]),
+                node("AveragePool", ["maps"], ["smooth"], kernel_shape=[3, 3], pads=[1] * 4),
+                node("Transpose", ["smooth"], ["probabilities"], perm=[0, 2, 3, 1]),
             ]
         )
         graph.output[0].type.tensor_type.ClearField("shape")

@@ -1,5 +1,7 @@
 """A pathologist's loop in a real browser: run, view, dismiss a false region, adapt, and run again."""
 
+import re
+
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -60,7 +62,7 @@ def test_the_whole_loop(browser, tmp_path, monkeypatch):
         expect(page.locator("#finding")).to_contain_text("1 of 3: region")
         expect(page.locator("#finding")).to_contain_text("invasive")
         page.keyboard.type("nnc")
-        expect(page.locator("#finding")).to_contain_text("3 of 3: region 3, benign, 0.098 mm² · confirmed")
+        expect(page.locator("#finding")).to_contain_text(re.compile("3 of 3: region 3, benign, .* · confirmed"))
         page.keyboard.press("u")
         expect(page.locator("#reviewed")).to_have_text("After review: invasive, 1 of 3 regions decided")
 

@@ -36,6 +36,9 @@ class Head:
             stored = {tensor.name: tensor for tensor in graph.graph.initializer}
             matrix, bias = (numpy_helper.to_array(stored[name]) for name in (self._matrix, self._bias))
             weights = np.vstack([matrix.T if self._is_transposed else matrix, bias]).astype(float)
+            if model.card.network and model.card.network.name == "dense":  # it goes on to smooth its cells
+                softmax = [node for node in graph.graph.node if node.op_type == "Softmax"][-1]
+                graph.graph.output[0].CopyFrom(onnx.ValueInfoProto(name=softmax.output[0]))
             graph.graph.output.append(onnx.ValueInfoProto(name=features))
             beside = move_weights_out(graph, scratch)
             self._session = open_session(graph.SerializeToString(), weights=beside)
@@ -43,12 +46,11 @@ class Head:
             tiles = drawn_tiles(model.card)
             runs = [self._run(tile) for tile in (tiles[0], tiles[-1])]
             given, inputs = (np.concatenate(each) for each in zip(*runs, strict=True))
+            # An import may have put the classes in another order. The root tells small probabilities apart.
             distances = np.abs(given[:, :, None] ** 0.1 - predict(inputs, weights)[:, None] ** 0.1).mean(axis=0)
-            # An import may have put the classes in another order. A map may smooth its kinds of lesion over cells.
-            self._order = np.arange(len(bias)) if model.card.cell_px else distances.argmin(axis=1)
-            checked = 1 if model.card.cell_px else len(bias)
+            self._order = distances.argmin(axis=1)
             self.weights: Weights = weights[:, self._order]
-            error = np.abs(given - predict(inputs, self.weights))[:, :checked].max()
+            error = np.abs(given - predict(inputs, self.weights)).max()
             if sorted(self._order) != list(range(model.card.channels)) or not error < 1e-3:
                 raise ValueError("its last layer does not give its probabilities")
 
