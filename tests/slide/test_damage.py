@@ -91,8 +91,19 @@ def test_a_fragment_that_only_the_models_level_lacks_is_found(tmp_path, fill):
 def test_an_empty_tile_is_glass_unless_the_overview_shows_tissue_there(wide, tmp_path, colour_model):
     drop_tiles(wide, 0, lambda x, _: x >= 1024)
     assert run(wide, colour_model, tmp_path / "out").status == "ok"
-    drop_tiles(wide, 0, lambda _, y: y >= 768)
+    drop_tiles(wide, 0, lambda _, y: y >= 512)
     assert run(wide, colour_model, tmp_path / "out").status == "incomplete"
+
+
+@pytest.mark.parametrize(("second", "kept"), [("true", True), ("blank", False), ("misplaced", False)])
+def test_levels_are_compared_only_where_the_finer_has_tiles(tmp_path, second, kept):
+    pixels = resize(np.random.default_rng(0).integers(80, 160, (48, 48, 3), np.uint8), 1024, 1024)
+    path, small = write_tiff(tmp_path / "a.tif", pixels, compression="jpeg"), resize(pixels, 256, 256)
+    small = {"true": small, "blank": np.full_like(small, 243), "misplaced": np.roll(small, (11, 11), (0, 1))}[second]
+    tifffile.imwrite(path, small, append="force", tile=(128, 128), compression="zlib", subfiletype=1, metadata=None)
+    drop_tiles(path, 0, lambda x, y: (x + y) % 256)
+    with closing(open_slide(path)) as reader:
+        assert (reader.info.levels[-1].stored == 1) == kept
 
 
 def test_a_file_whose_writer_has_not_filled_in_its_index_is_not_blank_glass(tmp_path, colour_model):
