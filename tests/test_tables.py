@@ -68,12 +68,29 @@ def test_the_spelling_that_exists_wins(tmp_path):
         ("path,mpp_x\na.svs,1\n", "'mpp_x' may be meant as mpp"),
         ('path,note\na.svs,"open\nb.svs,\n', "line 2: the row cannot be parsed"),
         ("path\na\0.svs\n", "line 2: the path 'a\\x00.svs' has a line break or control character"),
+        ("path\n<https://host/a.svs?sig=1>\n", "line 2: the path holds a signed link, but is no URL"),
+        ("path,mpp\na.svs,https://host/a.svs?sig=1\n", "line 2: the mpp 'https://host/a.svs' is not"),
         ("path\né.svs\n".encode("cp1252"), "line 2: this is not UTF-8"),
     ],
 )
 def test_what_is_unclear_is_refused_with_its_line(tmp_path, content, message):
     with pytest.raises(UsageError, match=f"list.csv.*{re.escape(message)}"):
         listed(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("https://me:SECRET@host/a b.pdf?X-Amz-Signature=SECRET&id=2", "https://host/a b.pdf"),
+        ("see ftp://me:SECRET@host/a and <https://host/b?token=SECRET>", "see ftp://host/a and <https://host/b"),
+        ("host/a.svs?sv=2024&sig=SECRETSECRETSECRET", "host/a.svs?"),
+        *((text, text) for text in ("invasive? ask me@lab.org", "sig=0.05", "is https://host/a right? yes")),
+    ],
+)
+def test_no_column_keeps_a_links_secrets(tmp_path, text, shown):
+    (tmp_path / "list.csv").write_text(f"path,note\na.svs,{text}\n")
+    ((*_, row),) = read_slide_list(tmp_path / "list.csv")
+    assert row.as_written() == [("path", "a.svs"), ("note", shown)]
 
 
 def test_a_missing_table_is_named(tmp_path):

@@ -2,9 +2,10 @@
 
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import cloudpickle
-from prefect import flow
+from prefect import Flow
 from prefect.client.schemas.objects import State
 from prefect.context import hydrated_context, serialize_context
 from prefect.events.worker import EventsWorker
@@ -13,6 +14,7 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed
 
 from wsi_engine.common.names import SLIDES_CSV
+from wsi_engine.common.remote.address import without_secrets
 from wsi_engine.common.text import printable
 from wsi_engine.errors import SlideError, TransientError
 from wsi_engine.options import Options
@@ -28,11 +30,23 @@ from wsi_flows.parameters import option_parameters, path_from_text
 from wsi_flows.tasks import SlideTasks
 
 
+class _DiscreetFlow(Flow[..., Any]):
+    """Prefect stores the parameters of each call, and a link's signature must not be among them."""
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        def shown(value: Any) -> Any:
+            if isinstance(value, list):
+                return list(map(shown, value))
+            return without_secrets(value) if isinstance(value, str) else value
+
+        return {name: shown(value) for name, value in super().serialize_parameters(parameters).items()}
+
+
 def _slide_name() -> str:
     return printable(path_from_text(flow_run.parameters["path"]).name) or SLIDE_FLOW
 
 
-@flow(name=SLIDE_FLOW, flow_run_name=_slide_name, persist_result=False)
+@partial(_DiscreetFlow, name=SLIDE_FLOW, flow_run_name=_slide_name, persist_result=False)
 @option_parameters
 def slide(
     path: str | Path, *, keep_tiles: bool = False, stamp: str | None = None, options: Options
@@ -73,7 +87,7 @@ def _complete(keep_tiles: bool, slide: Slide) -> list[tuple[SlideTasks, list[Sum
     return [(tasks, tasks.complete())]
 
 
-@flow(name=COHORT_FLOW, persist_result=False)
+@partial(_DiscreetFlow, name=COHORT_FLOW, persist_result=False)
 @option_parameters
 def cohort(inputs: list[str | Path], *, keep_tiles: bool = False, options: Options) -> list[Result] | State[None]:
     """Analyse many slides with one loaded model. A bad slide fails alone, and then the run fails at its end.

@@ -152,6 +152,14 @@ def test_wrong_parameters_are_refused(in_prefect, slide, options):
     assert "ovrelap" in in_prefect(scenarios.call, "slide", slide, ovrelap=0.5, **options)
 
 
+def test_a_signed_link_is_not_stored_with_its_run(server, in_prefect, tmp_path, options):
+    link = f"https://slides.invalid{tmp_path}/a.svs"
+    for name, given in (("slide", f"{link}?token=SECRET"), ("cohort", [f"{link}?token=SECRET"])):
+        assert "--overlap" in in_prefect(scenarios.call, name, given, overlap=2, **options)  # so nothing is fetched
+    runs = str(server.api.runs(tmp_path))
+    assert runs.count(f"'{link}'") == 2 and "SECRET" not in runs
+
+
 def test_inference_holds_a_gpu_slot_and_frees_one_that_the_server_lost(server, in_prefect, slide, options):
     result, taken = in_prefect(scenarios.on_a_gpu, slide, **options)
     limit = "/v2/concurrency_limits/wsi-gpu"

@@ -150,7 +150,7 @@ def test_in_a_list_each_url_fails_alone_and_no_secret_is_shown(server, tmp_path,
     signed = f"{server.url.replace('//', f'//{KEY_ID}:{SECRET}@')}/signed/%s?sig={SIGNATURE}"
     links = [signed % name for name in ("a.svs", "broken.svs", "denied.svs", "absent.svs")]
     rows = [*links, f"{links[0]}&versionId=2", "a.svs", "denied.svs", "absent"]
-    (server.folder / "list.csv").write_text("\n".join(["path", *rows]))
+    (server.folder / "list.csv").write_text("\n".join(["path,group", *(f"{row},{links[0]}" for row in rows)]))
     with caplog.at_level(logging.DEBUG):
         results = wsi_engine.run_many("s3://bucket/list.csv", model=colour_model, output=tmp_path / "out")
         with pytest.raises(SlideError) as raised:

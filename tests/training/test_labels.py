@@ -43,6 +43,13 @@ def test_every_problem_is_reported_at_once(tmp_path):
         assert part in str(caught.value)
 
 
+def test_no_problem_quotes_a_signed_link(tmp_path):
+    link = "http://127.0.0.1/a.png?sig=SECRET"
+    with pytest.raises(UsageError, match=r"Not found.*Unknown label") as caught:
+        read(tmp_path, [], f"path,label\n{link},{link}\n{link},normal\n")
+    assert "Listed twice" in str(caught.value) and "SECRET" not in str(caught.value)
+
+
 def test_a_table_without_labels(tmp_path):
     with pytest.raises(UsageError, match="Add a column named label"):
         read(tmp_path, ["a.png"], "path,diagnosis\na.png,normal\n")

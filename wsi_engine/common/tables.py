@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from wsi_engine.common.remote.address import parse_url
+from wsi_engine.common.remote.address import parse_url, without_secrets
 from wsi_engine.common.remote.path import RemotePath
 from wsi_engine.errors import UsageError, explain
 from wsi_engine.options import MPP_RANGE
@@ -39,11 +39,11 @@ class Row:
     all_cells: Cells = ()
 
     def as_written(self) -> Cells:
-        """All the cells, for output. An address is left without what may be its password or signature."""
-        is_secret = re.match(r'"?\w+://.*[?@]', self.cells["path"])
+        """All the cells, for output. A link is left without what may be its password or signature."""
+        path = self.cells["path"]
+        shown = path if without_secrets(path) == path else str(self.path())  # as its result names it
         return [
-            (name, str(self.path()) if is_secret and _names([name]) == ["path"] else text)
-            for name, text in self.all_cells
+            (without_secrets(name), shown if text == path else without_secrets(text)) for name, text in self.all_cells
         ]
 
     def error(self, message: str) -> UsageError:
@@ -56,6 +56,8 @@ class Row:
             raise self.error(f"the {column} is empty. Fill it in, or remove the row.")
         if address := parse_url(text.strip('"')):
             return RemotePath(address)
+        if without_secrets(text) != text:
+            raise self.error(f"the {column} holds a signed link, but is no URL. Give only the link, from https:// on.")
         if re.search(r"[\x00-\x1f]", text):
             raise self.error(f"the {column} {_quote(text)} has a line break or control character. Remove it.")
         folder = self.file.absolute().parent
@@ -209,6 +211,7 @@ def _trim(cell: str) -> str:
 
 
 def _quote(text: str) -> str:
+    text = without_secrets(text)
     return repr(text if len(text) <= 80 else text[:77] + "...")
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from wsi_engine.common.remote.address import without_secrets
 from wsi_engine.common.tables import Row, group_key, read_table
 from wsi_engine.errors import UsageError
 from wsi_engine.slide.sources import find_sources
@@ -96,14 +97,16 @@ def _from_table(file: Path, vocabulary: Vocabulary) -> list[Example]:
         for column, path in (("path", example.path), ("annotations", example.annotations)):
             if path and not os.path.exists(path):  # noqa: PTH110  (Path.exists raises on a name that is too long)
                 problems[f"Not found, from {file.absolute().parent} (correct the path)"].append(
-                    f"{row.cells[column]!r} ({where})"
+                    f"{without_secrets(row.cells[column])!r} ({where})"
                 )
         if (first := first_lines.setdefault(os.path.realpath(example.path), row.line)) != row.line:
-            problems["Listed twice (keep one row)"].append(f"{row.cells['path']!r} (lines {first} and {row.line})")
+            problems["Listed twice (keep one row)"].append(
+                f"{without_secrets(row.cells['path'])!r} (lines {first} and {row.line})"
+            )
         if bool(row.cells["label"]) == bool(example.annotations):
             problems["Needs either a label or an annotations file"].append(where)
         elif not example.annotations and example.label is None:
-            unknown[row.cells["label"]].append(row.line)
+            unknown[without_secrets(row.cells["label"])].append(row.line)
     for text, lines in unknown.items():
         others = f" and {len(lines) - 1} more" if len(lines) > 1 else ""
         problems[f"Unknown label (use {', '.join(vocabulary.meanings)})"].append(f"{text!r} (line {lines[0]}{others})")

@@ -18,6 +18,7 @@ _SIGNING = re.compile(
     r"key-pair-id|sig|s[eiprstv]|s(dd|es|ip|pr|rt)|sk([ot]id|[estv])"
 )
 """The names of a query's parameters that grant access, and so change from one link to the next."""
+_SIGNATURE = re.compile(r"(?i)\b(sig|signature)=\S{16}")
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,13 @@ class Address:
     def joined(self, relative: str) -> "Address":
         key = posixpath.normpath(posixpath.join("/", self.key, relative)).strip("/")
         return replace(self, key=key, spelling=quote(key, errors="replace"))
+
+
+def without_secrets(text: str) -> str:
+    """Any text, less the logins and queries of the links in it, and less a signed query that stands alone."""
+    if "://" in text:
+        text = re.sub(r"(?<=://)[^\s/?#]*@|\?\S+", "", text)
+    return re.sub(r"[^\s?]+", lambda word: "" if _SIGNATURE.search(word[0]) else word[0], text)
 
 
 def parse_url(text: str) -> Address | None:
