@@ -227,6 +227,24 @@ def test_an_ndpi_file_says_which_of_its_focal_planes_was_read(data, tmp_path):
         assert reader.info.notes == ("Of 2 focal planes, the one that the scanner focused on was analysed.",)
 
 
+def test_a_leica_file_says_which_of_its_focal_planes_was_read(tmp_path):
+    planes = "".join(f'<dimension sizeX="720" sizeY="560" r="0" z="{z}" ifd="{z}"/>' for z in range(2))
+    description = (
+        '<?xml version="1.0"?><scn xmlns="http://www.leica-microsystems.com/scn/2010/10/01">'
+        f'<collection sizeX="9000000" sizeY="9000000"><image><pixels>{planes}</pixels>'
+        '<view sizeX="720000" sizeY="560000" offsetX="0" offsetY="0"/><scanSettings>'
+        "<objectiveSettings><objective>10</objective></objectiveSettings><illuminationSettings>"
+        "<illuminationSource>brightfield</illuminationSource></illuminationSettings></scanSettings>"
+        "</image></collection></scn>"
+    )
+    with tifffile.TiffWriter(tmp_path / "a.scn", bigtiff=True) as writer:
+        for pixels in (PIXELS, SOLID):
+            writer.write(pixels, tile=(128, 128), compression="zlib", description=description, metadata=None)
+    with opened(tmp_path / "a.scn") as reader:
+        assert reader.info.notes == ("Of 2 focal planes, plane 0 was analysed, sharpest or not.",)
+        assert np.array_equal(Mosaic(reader).window(reader.info.levels[0], reader.info.bounds), PIXELS)
+
+
 @pytest.mark.parametrize("stored", [SOLID, ycbcr(SOLID)], ids=["rgb", "ycbcr"])
 def test_colours_are_told_without_any_glass(tmp_path, stored):
     with opened(write_tiff(tmp_path / "a.tif", stored, compression="jpeg2000")) as reader:

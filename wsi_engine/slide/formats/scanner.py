@@ -1,5 +1,6 @@
 """Opening a scanner's file: OpenSlide describes it, we check that it is whole, and decode what we can ourselves."""
 
+import re
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +28,7 @@ _PAGE_A_LEVEL = ("aperio", "philips")
 _PLAIN_TIFFS = ("aperio", "leica")
 """Vendors whose tiles do not overlap and whose scale is in the TIFF's own tags, so that they need no driver."""
 _NDPI_DEPTH = 65424
+_LEICA_DEPTH = re.compile(r'<dimension\b[^<>]*\sz="(-?\d+)"')
 _OTHER_COLOURS = 20
 """A mean difference, in 8-bit levels, that no rounding explains."""
 
@@ -111,6 +113,8 @@ def _read_directories(reader: OpenSlideReader, path: Path) -> list[TiffImage]:
         pages = sorted((page for page in all_pages(directories) if page.is_tiled), key=lambda page: -page.imagewidth)
         if info.format == "aperio":
             info = page_scale(directories, pages[0]).added_to(info)
+        if info.format == "leica" and len(depths := set(_LEICA_DEPTH.findall(directories.pages.first.description))) > 1:
+            info = replace(info, notes=(f"Of {len(depths)} focal planes, plane 0 was analysed, sharpest or not.",))
         if info.format in _PAGE_A_LEVEL and len(pages) == len(info.levels):
             images = [TiffImage(info.path, file, [page]) for page in pages]
     levels = list(info.levels)
