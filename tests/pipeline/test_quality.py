@@ -108,6 +108,15 @@ def test_pen_on_glass_is_neither_tissue_nor_a_reason_for_review(tmp_path, stroma
     assert not flags(survey) and survey.tissue[:, :230].mean() < 0.01
 
 
+@pytest.mark.parametrize("place", ["focus", "glass", "margin", "hole"])
+def test_white_paint_is_a_doubt_only_where_it_lies_in_tissue(tmp_path, focus, place):
+    pixels = np.hstack([focus, np.full_like(focus, hard.LIGHT)])
+    centre = {"glass": (1600, 330), "margin": (0, 330)}.get(place, CENTRE)
+    pixels = hard.painted(pixels, hard.disc(pixels, centre, 280), (hard.LIGHT if place == "hole" else 255,) * 3, 1)
+    doubts = survey_of(write_svs(tmp_path / "a.svs", pixels, MPP)).facts.doubts
+    assert ["painted over" in doubt for doubt in doubts] == [True] * (place == "focus")
+
+
 @pytest.mark.parametrize("card", [{}, {"needs_he": True}], ids=["any stain", "H&E"])
 def test_hidden_tissue_is_measured_outlined_and_not_judged(tmp_path, card):
     pixels = picture(1700, 1200, ("normal", (0, 0, 1700, 1200)), ("invasive", (400, 400, 800, 800)))
@@ -153,6 +162,7 @@ CLEAN = {
 def test_clean_slides_get_no_flag(data, name):
     survey = survey_of(data / name, CLEAN[name])
     assert not flags(survey) and not survey.artefacts and survey.facts.looks_like_he
+    assert not any("painted over" in doubt for doubt in survey.facts.doubts)
 
 
 @pytest.mark.parametrize("collection", ["bach", "breakhis"])

@@ -1,13 +1,13 @@
-"""Whole strokes of pen, and the black of an unscanned margin, which is not one."""
+"""Whole strokes of pen, patches of white, and the black of an unscanned margin, which is not pen."""
 
 from typing import cast
 
 import cv2
 import numpy as np
 
-from wsi_engine.common.arrays import Pixels
+from wsi_engine.common.arrays import Mask, Pixels, Rgb
 from wsi_engine.tissue.clues import Clue, having
-from wsi_engine.tissue.shapes import Plane, closed, distance_px, grown, opened, span_px, touching
+from wsi_engine.tissue.shapes import Plane, closed, distance_px, grown, opened, plane_of, span_px, touching
 
 RIM_PX = 2
 """How far the blurred edge of a stroke reaches."""
@@ -15,6 +15,19 @@ STREAK_UM = 130
 """A streaky stroke is first found in patches, up to this far apart."""
 STEP_UM = 24
 """Strokes are wide, so they are followed on a coarser lattice."""
+_WHITE = 250
+_LEAST_PATCH_UM = 300
+
+
+def white_patches(overview: Pixels, scanned: Mask, glass_rgb: Rgb, mpp: float) -> Mask:
+    """Islands that are whiter than the glass. No hole is, so they were painted over or filled in."""
+    white = cast(Plane, cv2.inRange(overview, np.full(3, max(_WHITE, max(glass_rgb) + 10)), np.full(3, 1000)))
+    if (white := white & plane_of(scanned)).any():
+        outside = grown(plane_of(~scanned), 3)
+        outside[[0, -1]] = outside[:, [0, -1]] = 255
+        islands = opened(white & ~touching(white, outside & white), span_px(_LEAST_PATCH_UM, mpp))
+        white = grown(islands, 2 * RIM_PX + 1)
+    return white > 0
 
 
 def black_margins(clues: Plane) -> Plane:
