@@ -71,3 +71,10 @@ def test_a_command_imports_only_what_it_needs(tmp_path, slide, arguments, unwant
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "typer" in imported
     assert not imported & {"torch", "prefect", "onnx", *unwanted}
+
+
+def test_info_fails_on_a_damaged_slide_also_with_json(tmp_path, slide):
+    cut = tmp_path / slide.name
+    cut.write_bytes(slide.read_bytes()[:-2000])
+    done = wsi_engine("info", cut, "--json")
+    assert json.loads(done.stdout)["damage"] and done.returncode == 1

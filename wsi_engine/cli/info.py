@@ -25,13 +25,13 @@ def info(
     is_damaged = False
     for number, own in enumerate([_of_store(source.path)] if source.is_store else _of_scenes(source.path)):
         facts = {"slide": str(source.path)} | own
+        is_damaged |= bool(facts["damage"])
         if as_json:
             print(json.dumps(facts))
             continue
         if number:
             print()
         _print(facts)
-        is_damaged |= bool(facts["damage"])
     if is_damaged:
         raise typer.Exit(1)
 
