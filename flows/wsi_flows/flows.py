@@ -24,7 +24,7 @@ from wsi_engine.slide.sources import find_one, find_sources
 from wsi_engine.storage.listings import Listings
 from wsi_engine.summary import Summary
 from wsi_flows.artifacts import show_cohort
-from wsi_flows.liveness import showing_life
+from wsi_flows.liveness import marked_alive
 from wsi_flows.names import BAD_SLIDE, COHORT_FLOW, SLIDE_FLOW, SUPERSEDED
 from wsi_flows.parameters import option_parameters, path_from_text
 from wsi_flows.tasks import SlideTasks
@@ -63,7 +63,7 @@ def slide(
         message = f"{source.path}: has changed since it was handed over, or this worker cannot see it."
         return Cancelled(name=SUPERSEDED, message=printable(message))
     prepare_outputs(options)
-    with showing_life(output, str(flow_run.id)), Engine(options) as engine:
+    with marked_alive(output, str(flow_run.id)), Engine(options) as engine:
         done = each_scene(partial(_complete, keep_tiles), Slide(engine, source))
         if stamp is None:  # the watcher keeps the listings of its runs, without reading every summary for each
             listings = Listings(options.outputs)
@@ -77,7 +77,7 @@ def slide(
         results = [Result(summary) for summary in summaries]
         return results if len(results) > 1 else results[0]
     message = printable(errors[0])
-    if all(tasks.is_hopeless for tasks, own in done if not all(summary.is_whole for summary in own)):
+    if all(tasks.failed_for_good for tasks, own in done if not all(summary.is_whole for summary in own)):
         return Failed(name=BAD_SLIDE, message=message, data=SlideError(message))
     return Failed(message=message, data=TransientError(message))
 

@@ -29,10 +29,7 @@ def _may_use_gpu(options: Options) -> bool:
         from wsi_engine.execution.gpu_workers import LOCAL_GPUS
 
         return bool(options.scheduler == LOCAL_GPUS)
-    try:
-        return bool(driver.count_gpus())
-    except driver.NoGpuError:
-        return False
+    return driver.why_no_gpu() is None
 
 
 @contextmanager

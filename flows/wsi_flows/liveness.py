@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
+from wsi_engine.common.files import is_locked
 from wsi_engine.common.names import RESULTS_MARK
 
 
@@ -14,7 +15,7 @@ def _lock_file(output: Path, run_id: str) -> Path:
 
 
 @contextmanager
-def showing_life(output: Path, run_id: str) -> Iterator[None]:
+def marked_alive(output: Path, run_id: str) -> Iterator[None]:
     """Hold a lock in the output folder, which every machine of a run shares. It dies with the process."""
     try:
         with FileLock(_lock_file(output, run_id)):
@@ -25,13 +26,7 @@ def showing_life(output: Path, run_id: str) -> Iterator[None]:
 
 def is_alive(output: Path, run_id: str) -> bool:
     path = _lock_file(output, run_id)
-    try:
-        if path.exists():
-            with FileLock(path, blocking=False):
-                pass
-    except Timeout:
-        return True
-    return False
+    return path.exists() and is_locked(path)
 
 
 def forget(output: Path, run_id: str) -> None:

@@ -36,7 +36,7 @@ class SlideTasks:
         self.keep_tiles = keep_tiles and not slide.source.is_store
         self.worked = False
         """False if the result was there already."""
-        self.is_hopeless = False
+        self.failed_for_good = False
         """Whether it failed in a way that no further run can cure."""
         self._logger = get_run_logger()
         self._logged = time.monotonic()
@@ -48,7 +48,7 @@ class SlideTasks:
             # Readers report a share that dropped out as they do a damaged tile. Only real damage is the same twice.
             time.sleep(_RETRY_DELAYS_S[0])
             summaries = run_slide(self.slide, self._as_task, self._tile)
-            self.is_hopeless |= _damage(summaries) == damage
+            self.failed_for_good |= _damage(summaries) == damage
         if self.keep_tiles:
             self._add_missing_stores(summaries)
         return summaries
@@ -65,7 +65,7 @@ class SlideTasks:
             task_run_name=lambda: f"{name} {printable(slide.source.path.name)}",
             retries=len(_RETRY_DELAYS_S),
             retry_delay_seconds=_RETRY_DELAYS_S,
-            retry_condition_fn=_can_be_cured,
+            retry_condition_fn=_is_retryable,
             cache_policy=NO_CACHE,
             persist_result=False,
         )(_try_stage)
@@ -73,7 +73,7 @@ class SlideTasks:
             with gpu_slot(slide.engine.options) if name == "infer" else nullcontext():
                 return stage(slide, name, work)
         except SlideError:
-            self.is_hopeless = True
+            self.failed_for_good = True
             raise
         except (UsageError, TransientError):
             raise
@@ -133,5 +133,5 @@ def _try_stage(slide: Slide, name: str, work: Callable[[], Any]) -> Any:
         raise type(ours)(printable(str(ours))) from None  # the server takes only valid Unicode
 
 
-def _can_be_cured(_task: Any, _run: Any, state: Any) -> bool:
+def _is_retryable(_task: Any, _run: Any, state: Any) -> bool:
     return isinstance(state.data, TransientError) and not isinstance(state.data, _ChangedError)

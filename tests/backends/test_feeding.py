@@ -78,7 +78,7 @@ def team(no_gpu, monkeypatch):
 
     monkeypatch.setattr(cluster, "prepare", read)
     monkeypatch.setattr(blocks, "open_backend", on_workers(load, open_backend))
-    monkeypatch.setattr(cluster, "_LOOK_EVERY_S", 0.1)
+    monkeypatch.setattr(cluster, "_POLL_S", 0.1)
     monkeypatch.setattr(cluster, "_LINGER_S", 0)
     options = {"n_workers": 0, "processes": False, "host": "127.0.0.1", "protocol": "tcp", "silence_logs": 50}
     with (

@@ -19,7 +19,7 @@ from tests.backends.stand_in import cuda, lean, rtx
 from tests.model import foreign
 from wsi_engine.backends import compile_if_possible
 from wsi_engine.backends import tensorrt as trt
-from wsi_engine.backends.base import RefusedError
+from wsi_engine.backends.base import PrecisionError
 from wsi_engine.backends.gpu import compile_model
 from wsi_engine.backends.onnx import OnnxBackend
 from wsi_engine.backends.tensorrt.builder import build_engine
@@ -163,7 +163,7 @@ def test_a_cache_that_cannot_be_written_says_what_to_set(model, gpu, tmp_path):
 def test_an_engine_that_disagrees_is_refused_and_not_built_again(model, gpu, spoil):
     gpu.spoil = spoil
     for _ in range(2):
-        with pytest.raises(RefusedError, match="differ from the reference"):
+        with pytest.raises(PrecisionError, match="differ from the reference"):
             compile_model(model, "fp16")
     assert len(gpu.builds) == 1 and gpu.is_clean and not list(cache_folder().glob("*.engine"))
 
@@ -183,7 +183,7 @@ def test_a_graph_that_tensorrt_cannot_read_gives_its_reason(model, gpu, tmp_path
         graph.node.append(onnx.helper.make_node("ReduceMax", ["unique"], ["largest"]))
         graph.node.append(onnx.helper.make_node("Min", ["before", "largest"], ["probabilities"]))
 
-    with pytest.raises(RefusedError, match=r"model\.onnx: TensorRT cannot read this graph \(.+\)\. Use --backend"):
+    with pytest.raises(PrecisionError, match=r"model\.onnx: TensorRT cannot read this graph \(.+\)\. Use --backend"):
         compile_model(edited(model, tmp_path / "odd", add_unique))
 
 

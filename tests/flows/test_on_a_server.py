@@ -25,7 +25,7 @@ from tests.support.processes import wsi_engine as command
 from tests.support.synthetic import corrupt_tile, lesion_slide, write_scenes
 from wsi_engine.slide.sources import find_one
 from wsi_engine.storage.output_folder import SlideFolder
-from wsi_flows.liveness import showing_life
+from wsi_flows.liveness import marked_alive
 
 ODD_NAME = "{{ 7*7 }} {x} <b>=1+1 $ref |é *a*.svs"
 STAGES = ["survey", "plan", "tile", "infer", "fuse", "publish"]
@@ -193,7 +193,7 @@ def test_a_run_without_a_process_is_declared_crashed(server, in_prefect, tmp_pat
     flow = server.api.call("/flows/", {"name": "abandoned"})
     run_id = server.api.call("/flow_runs/", {"flow_id": flow["id"], "state": {"type": state}})["id"]
     assert in_prefect(scenarios.judge, run_id, tmp_path, grace_s=1000) == "busy"
-    with showing_life(tmp_path, run_id):
+    with marked_alive(tmp_path, run_id):
         assert in_prefect(scenarios.judge, run_id, tmp_path, grace_s=0) == "busy"
     assert in_prefect(scenarios.judge, run_id, tmp_path, grace_s=0) == "broken"
     assert server.api.get(f"/flow_runs/{run_id}")["state_name"] == "Crashed"

@@ -18,8 +18,7 @@ from wsi_engine.errors import ModelError, SlideError, UsageError
 from wsi_engine.model import load_model
 from wsi_engine.model.convert import quantize as quantizing
 from wsi_engine.model.convert.importer import import_model
-from wsi_engine.model.convert.int8_graph import write_int8_graph
-from wsi_engine.model.convert.quantize import DisagreementError
+from wsi_engine.model.convert.quantize import DisagreementError, write_int8_graph
 from wsi_engine.model.folder import INT8_GRAPH_FILE
 from wsi_engine.model.session import open_session, run
 from wsi_engine.options import Options

@@ -11,7 +11,7 @@ from wsi_engine.common.files import size_bytes
 from wsi_engine.geometry.grid import Box, Frame, Grid
 from wsi_engine.model import Card
 from wsi_engine.outputs.writers import writers_for
-from wsi_engine.pipeline.summarise import summarise
+from wsi_engine.pipeline.fuse import summarise
 from wsi_engine.slide.mosaic import Losses
 from wsi_engine.summary import ModelSummary, Settings, Summary
 

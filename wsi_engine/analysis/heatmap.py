@@ -45,10 +45,9 @@ class Heatmap:
     @cached_property
     def tile_of_cell(self) -> Indices:
         """For each cell, the position in `tiles` of the tile that has it nearest to its middle."""
-        x, y = self.grid.x, self.grid.y
-        position = np.full((len(y.tiles[0]), len(x.tiles[0])), -1)
+        position = np.full(self.grid.shape, -1)
         position[tuple(self.tiles.T)] = np.arange(len(self.tiles))
-        return position[np.ix_(y.central_tile, x.central_tile)]
+        return position[np.ix_(self.grid.y.central_tile, self.grid.x.central_tile)]
 
     def class_areas_mm2(self) -> list[float]:
         areas = np.bincount(self.cell_classes.ravel() + 1, self.shares.ravel(), self.cells.shape[2] + 1)

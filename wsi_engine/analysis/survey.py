@@ -83,9 +83,8 @@ class Survey:
         if inside.is_empty:
             return slice(0), slice(0)
         x, y = shape[1] / bounds.width, shape[0] / bounds.height
-        return slice(int(inside.top * y), math.ceil(inside.bottom * y)), slice(
-            int(inside.left * x), math.ceil(inside.right * x)
-        )
+        rows = slice(int(inside.top * y), math.ceil(inside.bottom * y))
+        return rows, slice(int(inside.left * x), math.ceil(inside.right * x))
 
     def mask_of(self, boxes: Iterable[Box]) -> Mask:
         mask = np.zeros_like(self.tissue)

@@ -21,5 +21,5 @@ class GpuMemoryError(BackendError):
     """The GPU has no room for a batch of this size."""
 
 
-class RefusedError(BackendError):
+class PrecisionError(BackendError):
     """A model cannot be served in one precision, but may be in another."""

@@ -8,11 +8,9 @@ from wsi_engine.backends import driver, gpu
 from wsi_engine.backends.base import Backend
 from wsi_engine.errors import BackendError, ModelError
 from wsi_engine.model import Model, load_model
-from wsi_engine.options import BackendName
+from wsi_engine.options import MAX_MODELS, BackendName
 
 _LOADING = threading.Lock()
-_OPEN_MODELS = 16
-"""The models of one run take turns on every block, so all of them must stay loaded."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ def open_backend(model: str, sha256: str, requested: BackendName) -> Choice:
         return _open(model, sha256, requested)
 
 
-@lru_cache(maxsize=_OPEN_MODELS)
+@lru_cache(maxsize=MAX_MODELS)  # the models of one run take turns on every block, so all of them must stay loaded
 def _open(name: str, sha256: str, requested: BackendName) -> Choice:
     model = load_model(name)
     if model.sha256 != sha256:

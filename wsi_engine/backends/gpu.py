@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, cast, get_args
 
-from wsi_engine.backends.base import Precision, RefusedError
+from wsi_engine.backends.base import Precision, PrecisionError
 from wsi_engine.backends.tensorrt.library import open_libraries
 from wsi_engine.errors import BackendError, ModelError, UsageError, explain, how_to_install
 from wsi_engine.model import CARD_FILE, Model
@@ -72,6 +72,6 @@ def _in_best_precision(attempt: Callable[[Precision], _T], precision: Precision 
         return attempt(cast(Precision, wanted))
     try:
         return attempt("fp16")
-    except RefusedError as error:
+    except PrecisionError as error:
         _log.warning("Trying FP32, since FP16 is refused. %s", error)
     return attempt("fp32")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wsi_engine.backends.base import Precision, RefusedError
+from wsi_engine.backends.base import Precision, PrecisionError
 from wsi_engine.backends.batching import BatchedBackend
 from wsi_engine.backends.onnx import OnnxBackend
 from wsi_engine.model import Model
@@ -37,7 +37,7 @@ class Reference:
 
 def refuse_if_off(model: Model, precision: Precision, difference: float) -> None:
     if difference > TOLERANCE[precision]:
-        raise RefusedError(
+        raise PrecisionError(
             f"{model.reference}: in {precision.upper()} its results differ from the reference by "
             f"{difference:.2g}, more than {TOLERANCE[precision]:g}. "
             f"Use {'FP32' if precision == 'fp16' else '--backend onnx'}."

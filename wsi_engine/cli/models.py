@@ -55,8 +55,8 @@ def show(context: typer.Context, name: ModelName, as_json: AsJson = False) -> No
         print_model(model)
 
 
-def _fact(text: str, metavar: str, panel: str) -> Any:
-    return typer.Option(help=text, metavar=metavar, rich_help_panel=panel)
+def _fact(text: str, metavar: str) -> Any:
+    return typer.Option(help=text, metavar=metavar)
 
 
 @models.command("import")
@@ -78,26 +78,26 @@ def import_(
     trust_torchscript: Annotated[
         bool, typer.Option("--trust-torchscript", help="Load TorchScript, a program that runs with your rights.")
     ] = False,
-    classes: Annotated[str | None, _fact("In the order of the model's outputs.", "A,B,...", "Classes")] = None,
-    lesions: Annotated[str | None, _fact("From least to most severe, or none.", "A,B,...", "Classes")] = None,
-    carcinoma: Annotated[str | None, _fact("The lesions that are carcinoma, or none.", "A,B,...", "Classes")] = None,
-    values: Annotated[str | None, _fact("Their names, in the order of the outputs.", "A,B,...", "Values")] = None,
-    cell: Annotated[int | None, _fact("The side of a cell. Default: 8 to 16 um.", "PX", "Map")] = None,
-    margin: Annotated[int | None, _fact("The border to drop. Default: an eighth, up to 64.", "PX", "Map")] = None,
-    stride: Annotated[int | None, _fact("Input pixels to an output pixel. Default: measured.", "PX", "Map")] = None,
-    mpp: Annotated[float | None, _fact("The scale of a tile, in um/px.", "X", "Tiles")] = None,
-    tile: Annotated[str | None, _fact("The size of a tile at that scale.", "N|WxH", "Tiles")] = None,
-    resize: Annotated[str | None, _fact("The size that the network takes, if another.", "N|WxH", "Tiles")] = None,
-    scaling: Annotated[str | None, _fact("imagenet, 0..1, -1..1 or 0..255.", "KIND", "Tiles")] = None,
-    mean: Annotated[str | None, _fact("In place of --scaling, for pixels of 0 to 1.", "R,G,B", "Tiles")] = None,
-    std: Annotated[str | None, _fact("Goes with --mean.", "R,G,B", "Tiles")] = None,
-    bgr: Annotated[bool, typer.Option("--bgr", help="The network takes blue first.", rich_help_panel="Tiles")] = False,
-    architecture: Annotated[str | None, _fact("A checkpoint's architecture in timm.", "NAME", "Network")] = None,
-    scores: Annotated[str | None, _fact("logits or probabilities, where it is unclear.", "KIND", "Network")] = None,
-    graph_output: Annotated[str | None, _fact("Which of an ONNX graph's outputs to use.", "NAME", "Network")] = None,
-    name: Annotated[str | None, _fact("Default: the folder's name.", "TEXT", "Card")] = None,
-    licence: Annotated[str | None, _fact("The model's licence.", "TEXT", "Card")] = None,
-    training_data: Annotated[str | None, _fact("What it was trained on.", "TEXT", "Card")] = None,
+    classes: Annotated[str | None, _fact("In the order of the model's outputs.", "A,B,...")] = None,
+    lesions: Annotated[str | None, _fact("From least to most severe, or none.", "A,B,...")] = None,
+    carcinoma: Annotated[str | None, _fact("The lesions that are carcinoma, or none.", "A,B,...")] = None,
+    values: Annotated[str | None, _fact("Their names, in the order of the outputs.", "A,B,...")] = None,
+    cell: Annotated[int | None, _fact("The side of a cell. Default: 8 to 16 um.", "PX")] = None,
+    margin: Annotated[int | None, _fact("The border to drop. Default: an eighth, up to 64.", "PX")] = None,
+    stride: Annotated[int | None, _fact("Input pixels to an output pixel. Default: measured.", "PX")] = None,
+    mpp: Annotated[float | None, _fact("The scale of a tile, in um/px.", "X")] = None,
+    tile: Annotated[str | None, _fact("The size of a tile at that scale.", "N|WxH")] = None,
+    resize: Annotated[str | None, _fact("The size that the network takes, if another.", "N|WxH")] = None,
+    scaling: Annotated[str | None, _fact("imagenet, 0..1, -1..1 or 0..255.", "KIND")] = None,
+    mean: Annotated[str | None, _fact("In place of --scaling, for pixels of 0 to 1.", "R,G,B")] = None,
+    std: Annotated[str | None, _fact("Goes with --mean.", "R,G,B")] = None,
+    bgr: Annotated[bool, typer.Option("--bgr", help="The network takes blue first.")] = False,
+    architecture: Annotated[str | None, _fact("A checkpoint's architecture in timm.", "NAME")] = None,
+    scores: Annotated[str | None, _fact("logits or probabilities, where it is unclear.", "KIND")] = None,
+    graph_output: Annotated[str | None, _fact("Which of an ONNX graph's outputs to use.", "NAME")] = None,
+    name: Annotated[str | None, _fact("Default: the folder's name.", "TEXT")] = None,
+    licence: Annotated[str | None, _fact("The model's licence.", "TEXT")] = None,
+    training_data: Annotated[str | None, _fact("What it was trained on.", "TEXT")] = None,
 ) -> None:
     """Make a model folder from a model trained elsewhere, and check it against the original.
 

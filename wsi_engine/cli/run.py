@@ -124,4 +124,4 @@ def _show(
 
 
 def _exit(statuses: "Counter[Status]") -> None:
-    raise typer.Exit(bool(statuses["failed"] or statuses["incomplete"]))
+    raise typer.Exit(1 if statuses["failed"] or statuses["incomplete"] else 0)

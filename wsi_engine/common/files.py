@@ -5,7 +5,7 @@ import shutil
 import uuid
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -54,3 +54,22 @@ def cache_folder() -> Path:
 def size_bytes(path: Path) -> int:
     """Of a file, or of all the files in a folder."""
     return sum(size_bytes(child) for child in path.iterdir()) if path.is_dir() else path.stat().st_size
+
+
+def is_locked(path: Path) -> bool:
+    """Whether a lock on this file is held. A lock dies with its process."""
+    from filelock import FileLock, Timeout
+
+    with suppress(Timeout), FileLock(path, blocking=False):
+        return False
+    return True
+
+
+def read_or_create(path: Path, text: str) -> str:
+    """The file's text, which is `text` if there was no file. Processes that race all get the same."""
+    from filelock import FileLock
+
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            write_text(path, text)
+    return path.read_text(encoding="utf-8")

@@ -1,4 +1,6 @@
-"""Making users' text, above all the names of files, safe to show."""
+"""Making users' text, above all the names of files, safe to show; and hashing it."""
+
+import hashlib
 
 
 def printable(text: str) -> str:
@@ -9,3 +11,8 @@ def printable(text: str) -> str:
 def encodable(text: str) -> str:
     """Spell out the bytes of a file's name that are not Unicode."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def digest(facts: object) -> str:
+    """A SHA-256 of strings, numbers and containers of them, which is the same in every process."""
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()

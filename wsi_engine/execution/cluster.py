@@ -28,7 +28,7 @@ _LINGER_S = 5.0
 """A worker is not told that a slide is done, so it closes one that no block has asked for in this long."""
 _BLOCKS_A_THREAD = 2
 """One being worked on, and one waiting, so that no worker idles while a result travels."""
-_LOOK_EVERY_S = 1.0
+_POLL_S = 1.0
 _TRIES = 3
 
 
@@ -48,7 +48,7 @@ class Cluster:
         self._stop = stop
         self._owned = not isinstance(scheduler, Client)
         self._local = start_gpu_workers(cores) if scheduler == LOCAL_GPUS else None
-        self._told = threading.Lock()
+        self._logged = threading.Lock()
         try:
             if isinstance(scheduler, Client):
                 self._client = scheduler
@@ -70,73 +70,73 @@ class Cluster:
         first = ready[0]
         wants_gpu = bool(first.models) and first.backend != "onnx"
         needs_gpu = wants_gpu and first.backend != "auto"
-        flying: dict[Future[Finished], tuple[Block, Workers | None]] = {}
+        in_flight: dict[Future[Finished], tuple[Block, Workers | None]] = {}
         tries = Counter[int]()
-        workers, looked = self._workers(), time.monotonic()
-        gpu_seen = looked
+        workers, polled = self._workers(), time.monotonic()
+        gpu_seen = polled
         try:
             while True:
-                room = _BLOCKS_A_THREAD * max(1, workers.threads) - len(flying) - len(ready)
+                room = _BLOCKS_A_THREAD * max(1, workers.threads) - len(in_flight) - len(ready)
                 ready.extend(islice(waiting, max(0, room)))
                 while ready and (workers.gpus if needs_gpu else workers.threads):
-                    block, team = ready.popleft(), workers if wants_gpu and workers.gpus else None
-                    future = self._submit(block, team)
-                    flying[future] = block, team
+                    block, assigned = ready.popleft(), workers if wants_gpu and workers.gpus else None
+                    future = self._submit(block, assigned)
+                    in_flight[future] = block, assigned
                     future.add_done_callback(ended.put)
-                if not flying and not ready:
+                if not in_flight and not ready:
                     return
                 if self._stop.is_set():
                     raise Stopped
                 with suppress(Empty):
-                    future = ended.get(timeout=_LOOK_EVERY_S)
-                    if flying.pop(future, None):
+                    future = ended.get(timeout=_POLL_S)
+                    if in_flight.pop(future, None):
                         on_done(self._result(first, future))
                         future.release()
-                if time.monotonic() < looked + _LOOK_EVERY_S:
+                if time.monotonic() < polled + _POLL_S:
                     continue
-                workers, looked = self._workers(workers), time.monotonic()
+                workers, polled = self._workers(workers), time.monotonic()
                 if workers.gpus or not workers.cpus:
-                    gpu_seen = looked
-                elif needs_gpu and looked > gpu_seen + _CONNECT_S:
+                    gpu_seen = polled
+                elif needs_gpu and polled > gpu_seen + _CONNECT_S:
                     raise BackendError(
                         f"--backend {first.backend}: no worker of the cluster has a GPU. "
                         "Start one with `dask worker ADDRESS --resources GPU=1`, or use --backend onnx."
                     )
-                for future, (block, team) in list(flying.items()):
-                    if team and not future.done() and not workers.can_finish_for(team):
+                for future, (block, assigned) in list(in_flight.items()):
+                    if assigned and not future.done() and not workers.can_finish_for(assigned):
                         tries[block.index] += 1
                         if tries[block.index] == _TRIES:
                             raise self._killed(block)
-                        ready.append(flying.pop(future)[0])
+                        ready.append(in_flight.pop(future)[0])
                         future.release()
         finally:
-            for future in flying:
+            for future in in_flight:
                 future.release()
 
-    def _submit(self, block: Block, team: Workers | None) -> "Future[Finished]":
-        """Without a `team` no GPU is used. With one, its GPU workers score, and prepare only if it has no others."""
+    def _submit(self, block: Block, assigned: Workers | None) -> "Future[Finished]":
+        """Without `assigned` workers no GPU is used. Those with a GPU score; they also prepare if all have one."""
         name, submit = f"block-{uuid.uuid4().hex}", self._client.submit
         block = replace(block, slide=replace(block.slide, linger_s=_LINGER_S))
-        if block.models and self._told.acquire(blocking=False):
-            self._tell_backend(block, team)
-        if team is None:
+        if block.models and self._logged.acquire(blocking=False):
+            self._log_backend(block, assigned)
+        if assigned is None:
             return submit(_whole_block, replace(block, backend="onnx"), key=name)
-        if not team.cpus:
-            return submit(_whole_block, block, key=name, workers=sorted(team.readers))
-        prepared = submit(_prepare, block, key=f"prepare-{uuid.uuid4().hex}", workers=sorted(team.readers))
+        if not assigned.cpus:
+            return submit(_whole_block, block, key=name, workers=sorted(assigned.readers))
+        prepared = submit(_prepare, block, key=f"prepare-{uuid.uuid4().hex}", workers=sorted(assigned.readers))
         return submit(finish, block, prepared, key=name, resources=GPU_SHARE)
 
-    def _tell_backend(self, block: Block, team: Workers | None) -> None:
+    def _log_backend(self, block: Block, assigned: Workers | None) -> None:
         """A GPU worker chooses for itself, so one is asked. If it fails, so will the blocks."""
 
-        def tell(answer: "Future[str]") -> None:
+        def log(answer: "Future[str]") -> None:
             if answer.status == "finished":
                 _log.info("Backend: %s", answer.result())
 
-        if team:
-            _log.info("Workers that score on a GPU: %d. That only prepare: %d.", len(team.gpus), len(team.cpus))
+        if assigned:
+            _log.info("Workers that score on a GPU: %d. That only prepare: %d.", len(assigned.gpus), len(assigned.cpus))
             self._answer = self._client.submit(_describe_backend, block, pure=False, resources=GPU_SHARE)
-            self._answer.add_done_callback(tell)
+            self._answer.add_done_callback(log)
         else:
             _log.info("Backend: onnx (%s)", "as asked" if block.backend == "onnx" else "no worker has the resource GPU")
 
@@ -184,14 +184,14 @@ def access_of(client: object) -> _Access | None:
 
 def _connect(access: _Access) -> Client:
     with ThreadPoolExecutor(1) as apart:  # in a notebook, this thread has an event loop already
-        apart.submit(asyncio.run, _greet(access)).result()
+        apart.submit(asyncio.run, _handshake(access)).result()
     return Client(access.address, security=access.security, timeout=_CONNECT_S, set_as_default=False)
 
 
-async def _greet(access: _Access) -> None:
+async def _handshake(access: _Access) -> None:
     """A Client would wait for ever at a port that is open but not a scheduler's, such as its dashboard's."""
-    line = await asyncio.wait_for(connect(access.address, **access.security.get_connection_args("client")), _CONNECT_S)
-    await line.close()
+    comm = await asyncio.wait_for(connect(access.address, **access.security.get_connection_args("client")), _CONNECT_S)
+    await comm.close()
 
 
 def _describe_backend(block: Block) -> str:

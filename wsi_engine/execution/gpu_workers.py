@@ -38,9 +38,9 @@ class Workers:
         """Those that prepare blocks for the GPUs."""
         return self.cpus or self.gpus
 
-    def can_finish_for(self, team: Self) -> bool:
-        """Whether these can still do a block that was given to `team`. Dask would let it wait for ever."""
-        return bool(self.gpus and team.readers & (self.cpus | self.gpus))
+    def can_finish_for(self, assigned: Self) -> bool:
+        """Whether these can still do a block that was given to `assigned`. Dask would let it wait for ever."""
+        return bool(self.gpus and assigned.readers & (self.cpus | self.gpus))
 
 
 def start_gpu_workers(cores: int) -> SpecCluster:

@@ -33,12 +33,7 @@ class Threads:
         return self._pool.submit(self._unless_stopped, function, *arguments)
 
     def map(self, function: Callable[[_T], _R], items: Iterable[_T], /) -> list[_R]:
-        futures = [self.submit(function, item) for item in items]
-        try:
-            return [future.result() for future in futures]
-        finally:
-            for future in futures:
-                future.cancel()
+        return list(self._pool.map(partial(self._unless_stopped, function), items))
 
     def run(self, blocks: Iterable[Block], on_done: Callable[[Finished], None]) -> None:
         from dask.local import get_async

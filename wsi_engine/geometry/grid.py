@@ -48,18 +48,16 @@ class Box(NamedTuple):
 
     def within(self, outer: "Box") -> tuple[slice, slice]:
         """Index this box in an array that holds `outer`."""
-        return slice(self.top - outer.top, self.bottom - outer.top), slice(
-            self.left - outer.left, self.right - outer.left
-        )
+        rows = slice(self.top - outer.top, self.bottom - outer.top)
+        return rows, slice(self.left - outer.left, self.right - outer.left)
 
     def squares(self, width: int, height: int) -> list[tuple[int, int]]:
         """The (column, row) of each square that this box touches, in a lattice that starts at the origin."""
         if self.is_empty:
             return []
         columns = range(self.left // width, (self.right - 1) // width + 1)
-        return [
-            (column, row) for row in range(self.top // height, (self.bottom - 1) // height + 1) for column in columns
-        ]
+        rows = range(self.top // height, (self.bottom - 1) // height + 1)
+        return [(column, row) for row in rows for column in columns]
 
 
 def square(column: int, row: int, width: int, height: int) -> Box:
@@ -212,11 +210,3 @@ class Grid:
         steps = np.array([self.frame.step_x, self.frame.step_y])
         corners = np.rint(self.model_boxes(tiles)[:, :2] * steps)
         return np.hstack([corners, corners + np.rint(steps * [self.x.tile_px, self.y.tile_px])]).astype(np.int64)
-
-    def cell_edges(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """The lines between cells, across and down, in slide pixels; the last is the slide's edge."""
-        frame = self.frame
-        return (
-            np.append(self.x.cells[0] * frame.step_x, frame.bounds.width),
-            np.append(self.y.cells[0] * frame.step_y, frame.bounds.height),
-        )

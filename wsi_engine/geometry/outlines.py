@@ -86,13 +86,8 @@ def _sample(
     mask: Mask, frame: Frame, origin: NDArray[np.float64], step: NDArray[np.float64], shape: tuple[int, ...]
 ) -> Mask:
     """The mask at each pixel of a raster; false past the slide's edge."""
-    extent = frame.bounds.width, frame.bounds.height
-    columns, rows = (
-        np.floor((origin[axis] + np.arange(shape[1 - axis]) * step[axis]) * mask.shape[1 - axis] / extent[axis]).astype(
-            int
-        )
-        for axis in (0, 1)
-    )
+    columns = np.floor((origin[0] + np.arange(shape[1]) * step[0]) * mask.shape[1] / frame.bounds.width).astype(int)
+    rows = np.floor((origin[1] + np.arange(shape[0]) * step[1]) * mask.shape[0] / frame.bounds.height).astype(int)
     sampled = mask[np.ix_(rows.clip(0, mask.shape[0] - 1), columns.clip(0, mask.shape[1] - 1))]
     return np.asarray(sampled & (rows < mask.shape[0])[:, None] & (columns < mask.shape[1]))
 
@@ -109,6 +104,6 @@ def _trace(field: NDArray[Any], area_px: float) -> shapely.MultiPolygon:
         if abs(excess) < 0.005:
             break
         low, high = (level, high) if excess > 0 else (low, level)
-    # Keeping the topology would take quadratic time in a polygon's holes. `outline` mends what this breaks.
+    # Keeping the topology would take quadratic time in a polygon's holes. `outline` repairs what this breaks.
     simplified = shapely.simplify(polygons, 0.08, preserve_topology=False)
     return shapely.MultiPolygon(list(shapely.get_parts(np.where(shapely.is_empty(simplified), polygons, simplified))))

@@ -59,9 +59,8 @@ def patients(summaries: Mapping[Path, Summary], listed: Mapping[str, Sequence[Ce
     def row(name: str, slides: list[list[Summary]]) -> dict[str, object]:
         after = [[reviewed.get((each.slide, each.scene), each) for each in scenes] for scenes in slides]
         is_reviewed = any((each.slide, each.scene) in reviewed for scenes in slides for each in scenes)
-        return {"group": name, "reviewed_label": _patient(after).get("label") if is_reviewed else None} | _patient(
-            slides
-        )
+        reviewed_label = _patient(after).get("label") if is_reviewed else None
+        return {"group": name, "reviewed_label": reviewed_label} | _patient(slides)
 
     return [row(name, list(slides.values())) for _, (name, slides) in sorted(groups.items())]
 

@@ -21,16 +21,9 @@ def write_tiles_geojson(analysis: Analysis, path: Path) -> None:
     _write(path, _tiles(analysis))
 
 
-def write_regions_geojson(analysis: Analysis, path: Path) -> None:
-    _write(path, _regions(analysis))
-
-
 def write_quality_geojson(analysis: Analysis, path: Path) -> None:
-    _write(path, _artefacts(analysis))
-
-
-def _artefacts(analysis: Analysis) -> Iterator[dict[str, Any]]:
     """One annotation for each kind. QuPath and our training both ignore a class whose name ends in `*`."""
+    features = []
     for kind, mask in analysis.hidden.items():
         shape = mask_outline(mask, analysis.survey.facts.frame)
         if not shape.is_empty:
@@ -40,7 +33,8 @@ def _artefacts(analysis: Analysis) -> Iterator[dict[str, Any]]:
                 "classification": {"name": f"{kind}*", "color": ARTEFACT_COLOURS[kind]},
                 "measurements": {"area_mm2": round(analysis.survey.area_mm2(mask), 6)},
             }
-            yield {"geometry": mapping(shape), "properties": properties}
+            features.append({"geometry": mapping(shape), "properties": properties})
+    _write(path, features)
 
 
 def _tiles(analysis: Analysis) -> Iterator[dict[str, Any]]:
@@ -59,8 +53,8 @@ def _tiles(analysis: Analysis) -> Iterator[dict[str, Any]]:
         yield {"geometry": square, "properties": properties}
 
 
-def _regions(analysis: Analysis) -> Iterator[dict[str, Any]]:
-    colours = class_colours(analysis.card)
+def write_regions_geojson(analysis: Analysis, path: Path) -> None:
+    colours, features = class_colours(analysis.card), []
     for region, outline in zip(analysis.summary.regions, analysis.outlines, strict=True):
         measurements = {
             "area_mm2": region.area_mm2,
@@ -74,7 +68,8 @@ def _regions(analysis: Analysis) -> Iterator[dict[str, Any]]:
             "classification": {"name": region.label, "color": colours[region.label]},
             "measurements": measurements | {f"prob_{name}": value for name, value in region.probabilities.items()},
         }
-        yield {"geometry": mapping(outline), "properties": properties}
+        features.append({"geometry": mapping(outline), "properties": properties})
+    _write(path, features)
 
 
 def _write(path: Path, features: Iterable[dict[str, Any]]) -> None:

@@ -62,9 +62,8 @@ def worst_first(summary: Summary) -> list[RegionSummary]:
 
 def _worse_classes(summary: Summary) -> list[str]:
     """Those found that would be a worse label, the most severe first, where that is a reason for review."""
-    if summary.label is None or not {"possible_carcinoma", "possible_lesion", "uncertain_class"} & {
-        *summary.review_reasons
-    }:
+    doubts = {"possible_carcinoma", "possible_lesion", "uncertain_class"}
+    if summary.label is None or doubts.isdisjoint(summary.review_reasons):
         return []
     model = summary.model
     worse = model.classes[: model.classes.index(summary.label) : -1]

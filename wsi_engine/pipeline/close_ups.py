@@ -11,10 +11,10 @@ from wsi_engine.execution.blocks import read_tiles
 from wsi_engine.geometry.grid import Box, Frame
 from wsi_engine.outputs import words
 from wsi_engine.outputs.painting import mark_unreadable, outlined
+from wsi_engine.pipeline.fuse import find_damage
 from wsi_engine.pipeline.infer import model_ref
 from wsi_engine.pipeline.job import Job, Slide
 from wsi_engine.pipeline.plan import Plan
-from wsi_engine.pipeline.summarise import find_damage
 from wsi_engine.slide.mosaic import Losses, Mosaic
 
 _COUNT = 6

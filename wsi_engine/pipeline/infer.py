@@ -15,7 +15,7 @@ from wsi_engine.execution.blocks import Block, Finished, ModelRef
 from wsi_engine.pipeline.job import Job, Slide
 from wsi_engine.pipeline.plan import Plan
 from wsi_engine.slide.mosaic import Losses
-from wsi_engine.storage.checkpoint import Checkpoint
+from wsi_engine.storage.checkpoint import Checkpoint, resumable
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +91,7 @@ def _group(wanted: dict[Work, Indices]) -> list[dict[Work, Indices]]:
 def _open_predictions(job: Job, plan: Plan) -> Checkpoint:
     """Go on from an unfinished run's, or from a finished one's that differs only in how it is summarised."""
     path, key = job.work / PREDICTIONS, job.predictions_key
-    earlier = next((each for each in (path, *job.published(PREDICTIONS)) if Checkpoint.can_resume(each, key)), path)
+    earlier = next((each for each in (path, *job.published(PREDICTIONS)) if resumable(each, key)), path)
     if earlier != path:
         remove(path)
         shutil.copytree(earlier, path)

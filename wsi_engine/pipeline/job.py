@@ -1,6 +1,5 @@
 """A slide under way, and its jobs: one for each model, with its own keys and folder."""
 
-import hashlib
 import time
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,6 +9,7 @@ from typing import Self
 
 from wsi_engine.common.files import remove
 from wsi_engine.common.remote.path import RemotePath
+from wsi_engine.common.text import digest
 from wsi_engine.common.version import __version__
 from wsi_engine.errors import TransientError
 from wsi_engine.execution.batch import Progress
@@ -86,15 +86,16 @@ class Slide:
         """The content is read only if no stored result shows that the files are untouched."""
         files = self.source.files()
         status = file_status(files)
-        for job in () if isinstance(self.source.path, RemotePath) else self.jobs:
-            if (summary := job.folder.summary()) and summary.file and summary.file.status == status:
-                return FileState(stamp=self.stamp, status=status, fingerprint=summary.file.fingerprint)
+        if not isinstance(self.source.path, RemotePath):
+            for job in self.jobs:
+                if (summary := job.folder.summary()) and summary.file and summary.file.status == status:
+                    return FileState(stamp=self.stamp, status=status, fingerprint=summary.file.fingerprint)
         return FileState(stamp=self.stamp, status=status, fingerprint=fingerprint(files))
 
     @property
     def survey_key(self) -> str:
         """Each key is a hash of all that a stage's result depends on. Workers and schedulers are in none."""
-        return _hash(self.stamp, self.state.fingerprint, self.source.scene, self.mpp, self.default_mpp, __version__)
+        return digest((self.stamp, self.state.fingerprint, self.source.scene, self.mpp, self.default_mpp, __version__))
 
     def is_source_of(self, summary: Summary) -> bool:
         """Whether a result was made from the files as they are now. Those of release 0.1 do not say."""
@@ -136,12 +137,12 @@ class Job:
     def pixels_key(self) -> str:
         if self.card.features:  # whatever else the card says, so that another head on them costs no inference
             encoder = (self.model.graph_sha256, self.card.tile_px, self.card.mpp, self.card.stain)
-            return _hash(self._slide.survey_key, encoder, self._pixels[1:])
-        return _hash(self._slide.survey_key, self._pixels)
+            return digest((self._slide.survey_key, encoder, self._pixels[1:]))
+        return digest((self._slide.survey_key, self._pixels))
 
     @property
     def predictions_key(self) -> str:
-        return _hash(self.pixels_key, self._slide.engine.options.backend)
+        return digest((self.pixels_key, self._slide.engine.options.backend))
 
     @property
     def request_key(self) -> str:
@@ -216,14 +217,11 @@ class Job:
 
     def _settings_key(self, default_mpp: float | None) -> str:
         options = self._slide.engine.options
-        return _hash(self._pixels, self._slide.mpp, default_mpp and float(default_mpp), options.fusion, options.backend)
+        scales = self._slide.mpp, default_mpp and float(default_mpp)
+        return digest((self._pixels, *scales, options.fusion, options.backend))
 
     def _key(self, default_mpp: float | None) -> str:
-        return _hash(self._slide.stamp, self._settings_key(default_mpp), __version__)
-
-
-def _hash(*facts: object) -> str:
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()
+        return digest((self._slide.stamp, self._settings_key(default_mpp), __version__))
 
 
 @cache

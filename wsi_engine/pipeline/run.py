@@ -13,12 +13,12 @@ from typing import Any, TypeVar
 from wsi_engine.analysis.record import Analysis
 from wsi_engine.errors import NotASlideError, TransientError, UsageError
 from wsi_engine.pipeline.close_ups import read_close_ups
+from wsi_engine.pipeline.fuse import summarise
 from wsi_engine.pipeline.infer import infer
 from wsi_engine.pipeline.job import Job, Slide
 from wsi_engine.pipeline.plan import Plan, make_plan
 from wsi_engine.pipeline.publish import publish, publish_failure, publish_summary
 from wsi_engine.pipeline.slide_head import check_has_encoder, label_feature_file, with_head
-from wsi_engine.pipeline.summarise import summarise
 from wsi_engine.pipeline.survey import get_survey
 from wsi_engine.pipeline.tile import Tiled, tiling_failure, write_stores
 from wsi_engine.slide.mosaic import Losses

@@ -11,10 +11,10 @@ from wsi_engine.common.arrays import Pixels
 from wsi_engine.errors import NotASlideError, SlideError
 from wsi_engine.execution.blocks import Part, SlideFile, read_tiles
 from wsi_engine.pipeline.engine import Engine
+from wsi_engine.pipeline.fuse import find_damage
 from wsi_engine.pipeline.infer import model_ref
 from wsi_engine.pipeline.job import Slide
 from wsi_engine.pipeline.plan import make_plan
-from wsi_engine.pipeline.summarise import find_damage
 from wsi_engine.pipeline.survey import get_survey
 from wsi_engine.slide.shared import shared_reader
 from wsi_engine.slide.sources import Source

@@ -19,19 +19,17 @@ def sample_tissue(reader: Reader, frame: Frame, tissue: Mask, glass_rgb: Rgb, ea
     """Tissue pixels at the model's scale, as (pixels, 3), from seeded places all over the slide."""
     grid = Grid.over(frame, (SAMPLE_PX, SAMPLE_PX))
     shares = grid.cell_shares(tissue)
-    # Each place draws its lot whatever the mask is, so that a slightly different mask gives nearly the same sample.
-    lots = np.random.default_rng(0).random(shares.shape, np.float32)
+    # A place's random number does not depend on the mask, so a slightly different mask gives nearly the same sample.
+    random = np.random.default_rng(0).random(shares.shape, np.float32)
     places = np.argwhere(shares > 0)
-    places = places[np.sort(np.argsort((lots / np.maximum(shares, 1e-6))[shares > 0], kind="stable")[:_SAMPLES])]
+    places = places[np.sort(np.argsort((random / np.maximum(shares, 1e-6))[shares > 0], kind="stable")[:_SAMPLES])]
     to_mask = np.array(tissue.shape) / (frame.bounds.height / frame.step_y, frame.bounds.width / frame.step_x)
 
     def read(boxes: Sequence[Box]) -> tuple[list[Pixels], Losses]:
         mosaic, found = Mosaic(reader, glass_rgb), []
         for box in boxes:
-            rows, columns = (
-                np.minimum((np.arange(start, stop) + 0.5) * scale, size - 1).astype(int)
-                for start, stop, scale, size in zip(box[1::-1], box[:1:-1], to_mask, tissue.shape, strict=True)
-            )
+            rows = np.minimum((np.arange(box.top, box.bottom) + 0.5) * to_mask[0], tissue.shape[0] - 1).astype(int)
+            columns = np.minimum((np.arange(box.left, box.right) + 0.5) * to_mask[1], tissue.shape[1] - 1).astype(int)
             on_tissue = tissue[np.ix_(rows, columns)].ravel()
             found.append(mosaic.read(frame, box).reshape(-1, 3).compress(on_tissue, axis=0))
         return found, mosaic.losses

@@ -16,10 +16,10 @@ from wsi_engine.errors import SlideError
 from wsi_engine.execution.mapping import Map
 from wsi_engine.geometry.grid import Frame
 from wsi_engine.geometry.resample import resize
-from wsi_engine.pipeline.close_look import CloseLook
 from wsi_engine.pipeline.job import Job, Slide
 from wsi_engine.pipeline.overview import read_overview
 from wsi_engine.pipeline.stain_sample import SAMPLE_PX, sample_tissue
+from wsi_engine.pipeline.texture_reader import TextureReader
 from wsi_engine.slide.base import NOT_BRIGHTFIELD, Reader, SlideInfo
 from wsi_engine.slide.mosaic import Losses
 from wsi_engine.slide.scale import Scale, check_scale, find_scale
@@ -79,11 +79,8 @@ def survey_slide(reader: Reader, scale: Scale, each: Map = map, key: str = "") -
         for at in (mask_mpp, picture_mpp, min(mask_mpp, picture_mpp))
     )
     overview, scanned, overview_losses = read_overview(reader, *overview_px, each=each)
-    picture, overview, scanned = (
-        resize(overview, *picture_px),
-        resize(overview, *mask_px),
-        _resize_mask(scanned, *mask_px),
-    )
+    picture, overview = resize(overview, *picture_px), resize(overview, *mask_px)
+    scanned = cv2.resize(scanned.view(np.uint8), mask_px, interpolation=cv2.INTER_NEAREST_EXACT).view(bool)
     if problem := brightfield_problem(overview, scanned):
         raise SlideError(f"{info.path}: is not brightfield colour: {problem}. {NOT_BRIGHTFIELD}")
     tissue = find_tissue(overview, mask_mpp, scanned)
@@ -96,10 +93,10 @@ def survey_slide(reader: Reader, scale: Scale, each: Map = map, key: str = "") -
     stain_problem = other_stain(sample, tissue.glass_rgb)
     damage, doubts = _damage_and_doubts(info, overview, scanned, tissue, mask_mpp)
     frame = Frame(info.bounds, *scale.mpp, 1, 1)
-    close_look = CloseLook(reader, frame, overview, tissue.glass_rgb, each)
+    texture = TextureReader(reader, frame, overview, tissue.glass_rgb, each)
     # Other stains can be as opaque as pen, and so can any tissue in a scan that is too coarse to show its clefts.
     by_darkness = not stain_problem and max(scale.mpp) <= _COARSEST_FOR_CLEFTS_MPP
-    tissue = set_artefacts_aside(overview, mask_mpp, tissue, close_look.measure, by_darkness=by_darkness)
+    tissue = set_artefacts_aside(overview, mask_mpp, tissue, texture.measure, by_darkness=by_darkness)
     facts = Facts(
         key=key,
         frame=frame,
@@ -110,7 +107,7 @@ def survey_slide(reader: Reader, scale: Scale, each: Map = map, key: str = "") -
         glass_rgb=tissue.glass_rgb,
         looks_like_he=looks_like_he(sample, tissue.glass_rgb) if len(sample) else None,
         other_stain=stain_problem,
-        losses=Losses.union([Losses(frozenset(damage)), overview_losses, sample_losses, close_look.losses]),
+        losses=Losses.union([Losses(frozenset(damage)), overview_losses, sample_losses, texture.losses]),
         doubts=(*doubts, *scale.doubts),
     )
     jpeg = encode_picture(picture)
@@ -140,7 +137,3 @@ def _damage_and_doubts(
     if cuts_tissue(white_patches(overview, scanned, tissue.glass_rgb, mpp)):
         doubts += ("A patch in the tissue is whiter than the glass, as if it had been painted over.",)
     return damage, doubts
-
-
-def _resize_mask(mask: Mask, width_px: int, height_px: int) -> Mask:
-    return cv2.resize(mask.view(np.uint8), (width_px, height_px), interpolation=cv2.INTER_NEAREST_EXACT).view(bool)

@@ -14,13 +14,13 @@ from wsi_engine.common.names import STORE_NAME
 from wsi_engine.errors import SlideError
 from wsi_engine.geometry.grid import Grid
 from wsi_engine.geometry.windows import Windows
+from wsi_engine.pipeline.fuse import find_damage, incomplete_error
 from wsi_engine.pipeline.infer import Work, run_blocks
 from wsi_engine.pipeline.job import Job, Slide
 from wsi_engine.pipeline.plan import Plan
 from wsi_engine.pipeline.publish import as_slide_error, failure_status
-from wsi_engine.pipeline.summarise import find_damage, incomplete_error
 from wsi_engine.storage import tile_store
-from wsi_engine.storage.checkpoint import Checkpoint
+from wsi_engine.storage.checkpoint import Checkpoint, resumable
 from wsi_engine.summary import Status
 
 
@@ -90,7 +90,7 @@ def _start(job: Job, plan: Plan, *, temporary: bool) -> Work:
         on_tissue = (grid.cell_shares(tissue) > 0).view(np.uint8)
         wanted = wanted | cv2.dilate(on_tissue, np.ones((3, 3), np.uint8)).view(bool)
     store, checksums = folder / STORE_NAME, folder / "checksums.zarr"
-    if not (store.exists() and Checkpoint.can_resume(checksums, job.pixels_key)):
+    if not (store.exists() and resumable(checksums, job.pixels_key)):
         remove(folder)
         tile_store.create_store(store, lattice.frame, lattice.chunk_px)
     by_chunk = replace(plan, grid=grid, windows=Windows(grid), tiles=np.argwhere(wanted), context_px=0)

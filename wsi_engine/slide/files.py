@@ -1,4 +1,4 @@
-"""The one place where our own readers find and open a slide's files, on a disk or remote."""
+"""Finding a slide's files, and reading them from many threads, on a disk or remote."""
 
 import os
 import sys
@@ -13,10 +13,6 @@ from wsi_engine.slide.base import TileError
 
 HAMAMATSU_SUFFIXES = (".vms", ".vmu")
 _MAX_INDEX_BYTES = 1 << 20
-
-
-def open_file(path: Path) -> BinaryIO:
-    return path.open("rb")
 
 
 class SharedFile:

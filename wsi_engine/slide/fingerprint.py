@@ -1,6 +1,5 @@
 """Telling whether a slide's files still hold what they did, when their sizes and times say so."""
 
-import hashlib
 import uuid
 import zlib
 from collections.abc import Sequence
@@ -8,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from wsi_engine.common.remote.path import RemotePath
+from wsi_engine.common.text import digest
 
 _BUDGET_BYTES = 32 << 20
 _PIECES = 128
@@ -20,7 +20,7 @@ def file_status(files: Sequence[Path]) -> str:
         with suppress(OSError):
             stat = file.stat()
             facts.append((file.name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()
+    return digest(facts)
 
 
 def fingerprint(files: Sequence[Path]) -> str:

@@ -8,7 +8,7 @@ from typing import BinaryIO, cast
 
 from wsi_engine.common.remote.file import RemoteFile
 from wsi_engine.common.remote.path import RemotePath
-from wsi_engine.slide.files import companions, open_file
+from wsi_engine.slide.files import companions
 
 _NOT_KNOWN_BY_TIFF_TAGS = (".mrxs", ".ndpi", ".svslide", ".vms", ".vmu")
 
@@ -29,7 +29,7 @@ def described_copy(path: Path) -> Iterator[Path]:
         with whole_copy(path) as copy:
             yield copy
         return
-    with open_file(path) as file, tempfile.TemporaryDirectory() as folder:
+    with path.open("rb") as file, tempfile.TemporaryDirectory() as folder:
         if not isinstance(file, RemoteFile):  # its server has no ranges, so it is here already
             with whole_copy(path) as copy:
                 yield copy

@@ -75,7 +75,7 @@ class Mosaic:
 
     def _tiles_under(self, level: Level, window: Box) -> list[tuple[int, int]]:
         inside = window.intersect(_cover(level, self._reader.info.bounds))
-        return [] if inside.is_empty else inside.squares(level.tile_width_px, level.tile_height_px)
+        return inside.squares(level.tile_width_px, level.tile_height_px)
 
     def window(self, level: Level, window: Box) -> Pixels:
         """A box in the level's own pixels."""
@@ -149,13 +149,8 @@ class Mosaic:
 
 
 def _is_known_to_hold(base: Level, area: Box) -> bool:
-    rows, columns = (
-        slice(start // tile, (stop - 1) // tile + 1)
-        for start, stop, tile in (
-            (area.top, area.bottom, base.tile_height_px),
-            (area.left, area.right, base.tile_width_px),
-        )
-    )
+    rows = slice(area.top // base.tile_height_px, (area.bottom - 1) // base.tile_height_px + 1)
+    columns = slice(area.left // base.tile_width_px, (area.right - 1) // base.tile_width_px + 1)
     return base.present is not None and bool(base.present[rows, columns].any())
 
 

@@ -12,7 +12,7 @@ from wsi_engine.common.names import STORE_MANIFEST, STORE_NAME
 from wsi_engine.common.remote.path import RemotePath
 from wsi_engine.errors import NotASlideError, SlideError, TransientError, UnsupportedError, WsiEngineError, explain
 from wsi_engine.slide.base import CONVERT, COPY_AGAIN, EXPORT, MAX_SCENES, Reader, damaged, unsupported
-from wsi_engine.slide.files import is_file, is_zarr, open_file
+from wsi_engine.slide.files import is_file, is_zarr
 from wsi_engine.slide.formats import dicom
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".j2k", ".jp2", ".jpeg", ".jpf", ".jpg", ".jpx", ".png", ".webp"})
@@ -34,7 +34,7 @@ UNREAD_FORMATS = {
     ".zvi": ("Zeiss ZVI", CONVERT),
 }
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_PASSING = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE, errno.ENFILE, errno.EHOSTDOWN)
+_TRANSIENT_ERRNOS = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE, errno.ENFILE, errno.EHOSTDOWN)
 
 
 class _Format(Protocol):
@@ -87,7 +87,7 @@ def _as_our_errors(path: Path) -> Iterator[None]:
     except Exception as error:  # a parser that meets random bytes may raise anything
         if isinstance(error, OSError) and error.errno in (errno.ELOOP, errno.ENOTDIR, errno.ENAMETOOLONG):
             raise SlideError(f"{path}: {explain(error)}. Check the path.") from error
-        if isinstance(error, OSError) and error.errno in _PASSING:
+        if isinstance(error, OSError) and error.errno in _TRANSIENT_ERRNOS:
             raise TransientError(
                 f"{path}: cannot be read ({explain(error)}). Check the disk, and run again."
             ) from error
@@ -109,7 +109,7 @@ def _name_of_format(path: Path) -> str:
         raise NotASlideError(f"{path}: is an empty folder. Check the path, or that its share is mounted.")
     if path.exists() and not path.is_file():
         raise NotASlideError(f"{path}: is neither a slide's file nor one of our tile stores. Give one of those.")
-    with open_file(path) as file:
+    with path.open("rb") as file:
         start = file.read(16)
     suffix = path.suffix.lower()
     if path.name.startswith("._"):

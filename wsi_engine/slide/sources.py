@@ -1,7 +1,6 @@
 """Finding slides in what the user names: files, folders and lists. A slide of many files counts once."""
 
 # ruff: noqa: PTH110, PTH112 (os.path answers False where pathlib raises, as for a folder that we may not enter)
-import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -11,6 +10,7 @@ from pathlib import Path
 from wsi_engine.common.names import CHANGED, OWNER_FILE, RESULTS_MARK, RUN_FILES, STORE_MANIFEST, STORE_NAME, SURVEY
 from wsi_engine.common.remote.path import RemotePath, as_path
 from wsi_engine.common.tables import Row, read_slide_list
+from wsi_engine.common.text import digest
 from wsi_engine.errors import TransientError, UsageError
 from wsi_engine.options import PathLike
 from wsi_engine.slide.files import HAMAMATSU_SUFFIXES, companions, is_file, is_folder, is_zarr
@@ -19,8 +19,6 @@ from wsi_engine.slide.opening import IMAGE_SUFFIXES, SLIDE_SUFFIXES, UNREAD_FORM
 
 _LIST_SUFFIXES = (".csv", ".tsv")
 _KNOWN_SUFFIXES = SLIDE_SUFFIXES | IMAGE_SUFFIXES | UNREAD_FORMATS.keys()
-_SCANS = SLIDE_SUFFIXES - IMAGE_SUFFIXES - {".zarr"}
-"""What is still run if someone puts it among a slide's results, which hold pictures and Zarr arrays of their own."""
 _NOT_DICOM = _KNOWN_SUFFIXES - {".dcm"}
 
 
@@ -67,12 +65,10 @@ class Source:
                 file.refresh()
         facts = []
         for file in self.files():
-            try:
+            with suppress(OSError):
                 stat = file.stat()
-            except OSError:
-                continue
-            facts.append((str(file), stat.st_size, stat.st_mtime_ns))
-        return hashlib.sha256(ascii(facts).encode()).hexdigest()
+                facts.append((str(file), stat.st_size, stat.st_mtime_ns))
+        return digest(facts)
 
 
 def find_sources(inputs: Sequence[PathLike], output: Path | None = None) -> list[Source]:
@@ -88,7 +84,8 @@ def find_sources(inputs: Sequence[PathLike], output: Path | None = None) -> list
         for entry, mpp, row in entries:
             rows = (replace(row, file=row.file.resolve()),) if row else ()
             in_entry = list(finder.find(entry))
-            empty += [Source(entry.resolve(), entry.resolve().name, rows=rows)] * (not in_entry)
+            if not in_entry:
+                empty.append(Source(entry.resolve(), entry.resolve().name, rows=rows))
             for source in in_entry:
                 earlier = found.get(source.path, source)
                 if mpp and earlier.mpp and mpp != earlier.mpp:
@@ -138,7 +135,8 @@ class _Finder:
             yield Source(folder, folder.name)  # opening it fails with the reason, so it is not passed over in silence
             return
         if folder / OWNER_FILE in entries:
-            entries = [entry for entry in entries if entry.name == STORE_NAME or entry.suffix.lower() in _SCANS]
+            # A slide's results hold pictures and Zarr arrays of their own; a scan that someone put there still runs.
+            entries = [entry for entry in entries if entry.name == STORE_NAME or entry.suffix.lower() in SLIDE_SUFFIXES]
         elif folder / RESULTS_MARK in entries:
             entries = [entry for entry in entries if entry.name not in (RESULTS_MARK, CHANGED, *RUN_FILES)]
         taken = {part for entry in entries if entry.suffix.lower() in HAMAMATSU_SUFFIXES for part in companions(entry)}

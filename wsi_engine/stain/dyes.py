@@ -3,22 +3,14 @@
 Colours are a 2 x 3 matrix of unit rows, haematoxylin first; densities and concentrations have one row a pixel.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
-from wsi_engine.options import StainMethod
 from wsi_engine.stain.sample import Doubles, degrees_between, ramp, unit
 from wsi_engine.stain.spec import EOSIN, HAEMATOXYLIN, Stains, StainSpec
 
 _VAHADANE_PIXELS = 8_000
 _VAHADANE_ROUNDS = 200
 _LEAST_STRENGTH = 0.01
-
-
-def _ruifrok(densities: Doubles, spec: StainSpec) -> Doubles:
-    """The colours of the pure dyes, whatever the slide."""
-    return unit(np.array([HAEMATOXYLIN, EOSIN]))
 
 
 def _macenko(densities: Doubles, spec: StainSpec) -> Doubles:
@@ -63,16 +55,12 @@ def _in_order(colours: Doubles) -> Doubles:
     return colours[np.argsort(-colours[:, 0])]
 
 
-_FIND_COLOURS: dict[StainMethod, Callable[[Doubles, StainSpec], Doubles]] = {
-    "ruifrok": _ruifrok,
-    "macenko": _macenko,
-    "vahadane": _vahadane,
-}
-
-
 def measure_stains(densities: Doubles, spec: StainSpec) -> Stains:
     """The dyes of a sample, by the spec's method."""
-    colours = _FIND_COLOURS[spec.method](densities, spec)
+    if spec.method == "ruifrok":  # the colours of the pure dyes, whatever the slide
+        colours = unit(np.array([HAEMATOXYLIN, EOSIN]))
+    else:
+        colours = _macenko(densities, spec) if spec.method == "macenko" else _vahadane(densities, spec)
     amounts = np.linalg.pinv(colours).T @ densities.T
     strengths = np.maximum(np.percentile(amounts, spec.strength_percentile, axis=1), _LEAST_STRENGTH)
     return Stains(haematoxylin=colours[0].tolist(), eosin=colours[1].tolist(), strengths=strengths.tolist())

@@ -36,7 +36,7 @@ class Checkpoint:
         from zarr.codecs import ZstdCodec
 
         self.path = path
-        if attributes := _resumable(path, key):
+        if attributes := resumable(path, key):
             self._array = zarr.open_array(path, mode="r+")
         else:
             remove(path)
@@ -54,10 +54,6 @@ class Checkpoint:
         self._attributes = attributes
         self._unsaved: list[tuple[Indices, NDArray[Any], Losses, str | None]] = []
         self._saved_at = time.monotonic()
-
-    @staticmethod
-    def can_resume(path: Path, key: str) -> bool:
-        return _resumable(path, key) is not None
 
     @property
     def losses(self) -> Losses:
@@ -124,8 +120,8 @@ class Checkpoint:
             yield (row, column), positions, tuple(places[positions].T)
 
 
-def _resumable(path: Path, key: str) -> _Attributes | None:
-    """Work that met damage is done again, since a share that dropped out for a moment looks the same."""
+def resumable(path: Path, key: str) -> _Attributes | None:
+    """None for another key, or for work that met damage: a share that dropped out for a moment looks the same."""
     import zarr
 
     with suppress(*UNREADABLE, TypeError):

@@ -11,18 +11,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from wsi_engine.common import names
 from wsi_engine.common.files import UNREADABLE, atomic, remove, write_text
-from wsi_engine.common.names import (
-    CHECKSUMS,
-    INDEX_PAGE,
-    PATIENTS_CSV,
-    QUPATH_EXPORT,
-    QUPATH_SCRIPT,
-    REGIONS_CSV,
-    RESULTS_MARK,
-    SLIDES_CSV,
-    SUMMARY_FILE,
-)
 from wsi_engine.errors import explain
 from wsi_engine.outputs.cohort_csv import patients, region_lines, write_patients_csv, write_regions_csv
 from wsi_engine.outputs.pages.index import write_index
@@ -36,7 +26,7 @@ from wsi_engine.storage.output_folder import SKIPPED, has_left
 from wsi_engine.summary import Summary
 
 _log = logging.getLogger(__name__)
-_REST = 20
+_PAUSE_FACTOR = 20
 """After writing the listings, wait this many times as long as it took: they then never cost over 5% of a run."""
 
 
@@ -54,7 +44,7 @@ class Listings:
         self._is_stale = True
 
     def refresh(self, *, now: bool = True) -> None:
-        """Rewrite the listings if they are out of date: `now`, or only if they have rested."""
+        """Rewrite the listings if they are out of date: `now`, or only once their pause is over."""
         if not (self._is_stale and (now or time.monotonic() >= self._due)):
             return
         self._is_stale = False
@@ -62,13 +52,13 @@ class Listings:
         for root in self._roots:
             try:
                 # Under a lock, or a run that read the folder earlier could write later.
-                with FileLock(root / RESULTS_MARK / "catalogue.lock"):
+                with FileLock(root / names.RESULTS_MARK / "catalogue.lock"):
                     remember_lists(root, self._unsaved[root])
                     self._unsaved[root] = ()
                     _write_all(root, self.summaries(root), self._regions)
             except OSError as error:
                 _warn(root, error)
-        self._due = time.monotonic() + _REST * (time.monotonic() - started)
+        self._due = time.monotonic() + _PAUSE_FACTOR * (time.monotonic() - started)
 
     def summaries(self, root: Path) -> dict[Path, Summary]:
         """Those that are listed, by folder, each with its first region only."""
@@ -79,7 +69,7 @@ class Listings:
         known = {}
         for folder in (*root.iterdir(), *(root / SKIPPED).glob("*")):
             with suppress(*UNREADABLE):
-                stat = (folder / SUMMARY_FILE).stat()
+                stat = (folder / names.SUMMARY_FILE).stat()
                 version, earlier = (stat.st_mtime_ns, stat.st_ino), self._known[root].get(folder)
                 if earlier is None or earlier[0] != version:
                     summary = Summary.read(folder)
@@ -88,12 +78,8 @@ class Listings:
                     earlier = version, summary.model_copy(update={"regions": summary.regions[:1]})
                 known[folder] = earlier
         self._known[root] = known
-        return dict(
-            sorted(
-                ((folder, summary) for folder, (_, summary) in known.items()),
-                key=lambda item: (item[1].slide, item[1].scene or 0),
-            )
-        )
+        summaries = {folder: summary for folder, (_, summary) in known.items()}
+        return dict(sorted(summaries.items(), key=lambda item: (item[1].slide, item[1].scene or 0)))
 
 
 def _without_moved(summaries: dict[Path, Summary]) -> dict[Path, Summary]:
@@ -106,24 +92,25 @@ def _without_moved(summaries: dict[Path, Summary]) -> dict[Path, Summary]:
     for folders in twins.values():
         if len(folders) > 1:
             left = {folder for folder in folders if has_left(summaries[folder])}
-            moved |= left if len(left) < len(folders) else set()
+            if len(left) < len(folders):
+                moved |= left
     return {folder: summary for folder, summary in summaries.items() if folder not in moved}
 
 
 def _write_all(root: Path, summaries: dict[Path, Summary], regions: dict[Path, str]) -> None:
-    record = root / RESULTS_MARK / CHECKSUMS
+    record = root / names.RESULTS_MARK / names.CHECKSUMS
     known = read_checksums(record)
     listed = read_listed(root)
     groups = patients(summaries, listed)
     for name, write in (
-        (SLIDES_CSV, partial(write_slides_csv, summaries, listed=listed)),
-        (PATIENTS_CSV, partial(write_patients_csv, groups)),
-        (REGIONS_CSV, partial(write_regions_csv, summaries, regions, listed)),
-        (INDEX_PAGE, partial(write_index, summaries)),
-        (QUPATH_SCRIPT, write_qupath_script),
-        (QUPATH_EXPORT, partial(write_qupath_script, exporting=True)),
+        (names.SLIDES_CSV, partial(write_slides_csv, summaries, listed=listed)),
+        (names.PATIENTS_CSV, partial(write_patients_csv, groups)),
+        (names.REGIONS_CSV, partial(write_regions_csv, summaries, regions, listed)),
+        (names.INDEX_PAGE, partial(write_index, summaries)),
+        (names.QUPATH_SCRIPT, write_qupath_script),
+        (names.QUPATH_EXPORT, partial(write_qupath_script, exporting=True)),
     ):
-        if name == PATIENTS_CSV and not groups and name not in known:
+        if name == names.PATIENTS_CSV and not groups and name not in known:
             continue
         try:
             keep_edited([root / name], known, root)

@@ -63,13 +63,11 @@ class SlideFolder:
             self._owner += b"\0scene %d" % source.scene
         self.id = hashlib.sha256(self._owner).hexdigest()[:16]
         # QuPath cannot open a store inside a folder whose name has ".zarr" in it.
-        name = (
-            re.sub(r"(?i)\.(?=zarr)|^\.", "_", source.name)
-            .encode(errors="replace")[:_MAX_NAME_BYTES]
-            .decode(errors="ignore")
-        )
+        name = re.sub(r"(?i)\.(?=zarr)|^\.", "_", source.name)
+        name = name.encode(errors="replace")[:_MAX_NAME_BYTES].decode(errors="ignore")
         self._candidates = [root / (name or "_"), root / f"{name}-{self.id[:8]}", root / f"{name}-{self.id}"]
-        self._free = self._candidates[shared_name or name.lower() in (*RUN_FILES, CHANGED) :]
+        is_taken = shared_name or name.lower() in (*RUN_FILES, CHANGED)
+        self._free = self._candidates[1:] if is_taken else self._candidates
         self._skipped = root / SKIPPED / self.id
         self._lock_file = root / RESULTS_MARK / "locks" / self.id
         self.work = root / RESULTS_MARK / "work" / self.id

@@ -16,7 +16,7 @@ from pathlib import Path
 import httpx
 from filelock import FileLock, Timeout
 
-from wsi_engine.common.files import write_text
+from wsi_engine.common.files import read_or_create, write_text
 from wsi_engine.errors import TransientError, UsageError, explain
 from wsi_flows.serve.supervised import Supervised
 
@@ -30,8 +30,6 @@ _START_S = 300
 class LocalServer:
     child: Supervised
     home: Path
-    url: str
-    auth: str
     env: dict[str, str]
     """What a client needs to reach it."""
 
@@ -42,7 +40,7 @@ def local_server(prefect_home: Path, port: int) -> Iterator[LocalServer]:
     home = prefect_home / "wsi-engine" / str(port)
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        auth = _auth(home)
+        auth = read_or_create(home / "password", f"wsi:{secrets.token_urlsafe(24)}\n").strip()
     except OSError as error:
         raise UsageError(f"{home}: cannot hold the server's files ({explain(error)}). Set PREFECT_HOME.") from error
     _check_port(home, port)
@@ -71,14 +69,7 @@ def local_server(prefect_home: Path, port: int) -> Iterator[LocalServer]:
                 raise TransientError(f"The Prefect server did not start. See {log}.")
             time.sleep(0.25)
         _log.info("Prefect's pages are at %s. The password is in %s.", origin, home / "password")
-        yield LocalServer(child, home, client["PREFECT_API_URL"], auth, client)
-
-
-def _auth(home: Path) -> str:
-    with FileLock(home / "password.lock"):
-        if not (home / "password").exists():
-            write_text(home / "password", f"wsi:{secrets.token_urlsafe(24)}\n")
-    return (home / "password").read_text(encoding="utf-8").strip()
+        yield LocalServer(child, home, client)
 
 
 def _check_port(home: Path, port: int) -> None:

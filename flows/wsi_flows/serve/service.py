@@ -67,7 +67,8 @@ class _Service:
             self._server, self._env = server.child, server.env
             self._runner_log = None if serve else server.home / "runs.log"
             direct = {"timeout": _REQUEST_S, "trust_env": False}
-            client = SyncPrefectClient(server.url, auth_string=server.auth, httpx_settings=direct)
+            url, auth = server.env["PREFECT_API_URL"], server.env["PREFECT_API_AUTH_STRING"]
+            client = SyncPrefectClient(url, auth_string=auth, httpx_settings=direct)
         self.client = stack.enter_context(client)
         self._serves = serve or self._server is not None
 
@@ -89,9 +90,9 @@ class _Service:
             self.keep_up()
             with suppress(TransientError), talking_to(self.client):
                 self.client.read_deployment_by_name(f"{SLIDE_FLOW}/{DEPLOYMENT}")
-                return _log.info("Serving %s/%s and %s/%s.", SLIDE_FLOW, DEPLOYMENT, COHORT_FLOW, DEPLOYMENT)
+                _log.info("Serving %s/%s and %s/%s.", SLIDE_FLOW, DEPLOYMENT, COHORT_FLOW, DEPLOYMENT)
+                return
             time.sleep(_ROUND_S)
-        return None
 
     def _can_reach_server(self) -> bool:
         """Raises UsageError if it refuses us."""
@@ -109,7 +110,9 @@ class _Service:
 @contextmanager
 def _until_stopped() -> Iterator[ExitStack]:
     """Ctrl-C, SIGTERM and a closed terminal end what is on the stack, last first; a second signal ends us at once."""
-    signals = [each for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if _is_heeded(each)]
+    signals = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # `nohup` asks us to outlive the terminal
+        signals.append(signal.SIGHUP)
 
     def stop(*_: object) -> NoReturn:
         for each in signals:
@@ -120,11 +123,6 @@ def _until_stopped() -> Iterator[ExitStack]:
         signal.signal(each, stop)
     with ExitStack() as stack:
         yield stack
-
-
-def _is_heeded(number: signal.Signals) -> bool:
-    """`nohup` asks us to outlive the terminal."""
-    return number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN
 
 
 def serve(serving: Serving) -> None:

@@ -26,7 +26,7 @@ class Arrival:
 
     source: Source
     stamp: str
-    pulse: str
+    status: str
     """Unlike the stamp, it also changes with permissions, and with writes that leave size and time as they were."""
     seen: float
     is_backlog: bool
@@ -73,7 +73,7 @@ class Arrivals:
         )
 
     def _arrival(self, source: Source) -> Arrival:
-        earlier, pulse = (self._known or {}).get(source.path), file_status(source.files())
-        if earlier and earlier.pulse == pulse:
+        earlier, status = (self._known or {}).get(source.path), file_status(source.files())
+        if earlier and earlier.status == status:
             return earlier
-        return Arrival(source, source.stamp(as_listed=True), pulse, time.monotonic(), is_backlog=self._known is None)
+        return Arrival(source, source.stamp(as_listed=True), status, time.monotonic(), is_backlog=self._known is None)

@@ -1,25 +1,24 @@
 """What has been handed over, kept in the output folder so that it outlives the watcher and the server."""
 
-import hashlib
 import uuid
 from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock
 from pydantic import BaseModel, ConfigDict
 
-from wsi_engine.common.files import UNREADABLE, write_text
+from wsi_engine.common.files import UNREADABLE, read_or_create, write_text
 from wsi_engine.common.names import RESULTS_MARK
+from wsi_engine.common.text import digest
 
 
-class Entry(BaseModel):
+class Handover(BaseModel):
     """About one version of one scan."""
 
     model_config = ConfigDict(frozen=True)
 
     key: str
     """The engine's: of the files' sizes and times, the model and the settings."""
-    pulse: str
+    status: str
     version: int = 0
     """Counts up, so that going back to earlier settings does not bring back their run."""
     failures: int = 0
@@ -35,23 +34,20 @@ class Ledger:
     def __init__(self, output: Path) -> None:
         self._folder = output / RESULTS_MARK / "watch"
         self._folder.mkdir(exist_ok=True)
-        with FileLock(self._folder / "id.lock"):
-            if not (self._folder / "id").exists():
-                write_text(self._folder / "id", uuid.uuid4().hex)
-        self._id = (self._folder / "id").read_bytes()
+        self._id = read_or_create(self._folder / "id", uuid.uuid4().hex)
 
-    def read(self, slide_id: str) -> Entry | None:
+    def read(self, slide_id: str) -> Handover | None:
         with suppress(*UNREADABLE):
-            return Entry.model_validate_json((self._folder / f"{slide_id}.json").read_bytes())
+            return Handover.model_validate_json((self._folder / f"{slide_id}.json").read_bytes())
         return None
 
-    def write(self, slide_id: str, entry: Entry) -> None:
+    def write(self, slide_id: str, entry: Handover) -> None:
         write_text(self._folder / f"{slide_id}.json", entry.model_dump_json())
 
-    def idempotency_key(self, entry: Entry) -> str:
+    def idempotency_key(self, entry: Handover) -> str:
         """The server makes one run for a key, so a second watcher, or one that died before noting it, gets that run.
 
         It is new for each try, and for an output folder that was deleted and made again.
         """
-        facts = (self._id, entry.key, entry.pulse, entry.version, entry.failures)
-        return hashlib.sha256(ascii(facts).encode()).hexdigest()
+        facts = (self._id, entry.key, entry.status, entry.version, entry.failures)
+        return digest(facts)

@@ -17,7 +17,7 @@ from wsi_engine.pipeline import Engine, Slide, publish_failure, stored_scenes
 from wsi_engine.storage.listings import Listings
 from wsi_engine.summary import Summary
 from wsi_flows.watch.arrivals import Arrival, Arrivals
-from wsi_flows.watch.ledger import Entry, Ledger
+from wsi_flows.watch.ledger import Handover, Ledger
 from wsi_flows.watch.probe import Finding, probe
 
 _log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class Runs(Protocol):
 class _Scan:
     arrival: Arrival
     slide: Slide
-    entry: Entry
+    entry: Handover
     finding: Finding | None = None
 
     @property
@@ -121,15 +121,15 @@ class Watcher:
             return known
         slide = Slide(self._engine, arrival.source, stamp=arrival.stamp)
         key, entry = "+".join(job.request_key for job in slide.jobs), self._ledger.read(slide.jobs[0].folder.id)
-        # A new pulse alone, as from chmod, is worth another try, but not a second run beside the first.
-        if entry is None or entry.key != key or (entry.pulse != arrival.pulse and not entry.run_id):
-            entry = Entry(key=key, pulse=arrival.pulse, version=entry.version + 1 if entry else 0)
+        # A new file status alone, as from chmod, is worth another try, but not a second run beside the first.
+        if entry is None or entry.key != key or (entry.status != arrival.status and not entry.run_id):
+            entry = Handover(key=key, status=arrival.status, version=entry.version + 1 if entry else 0)
         scan = _Scan(arrival, slide, entry)
         if not entry.done and not entry.run_id and scan.is_finished:
-            self._note(scan, done=True)
+            self._update_entry(scan, done=True)
         return scan
 
-    def _note(self, scan: _Scan, **changes: object) -> None:
+    def _update_entry(self, scan: _Scan, **changes: object) -> None:
         entry = scan.entry.model_copy(update=changes)
         self._ledger.write(scan.id, entry)
         scan.entry = entry
@@ -141,7 +141,7 @@ class Watcher:
         for run_id, outcome in outcomes.items():
             if outcome.kind not in ("queued", "busy"):
                 self._conclude(scan := scans[run_id], outcome)
-                if scan.entry.pulse != scan.arrival.pulse:
+                if scan.entry.status != scan.arrival.status:
                     del self._scans[scan.arrival.source.path]  # the run may have missed that change: judge it anew
         return sum(outcome.kind == "queued" for outcome in outcomes.values())
 
@@ -175,8 +175,9 @@ class Watcher:
                 self._list(scan, error)
             else:
                 _log.warning("%s", error)
-            return self._note(scan, run_id=None, failures=failures, not_before=time.time() + delay_s)
-        return self._note(scan, run_id=None, done=True)
+            self._update_entry(scan, run_id=None, failures=failures, not_before=time.time() + delay_s)
+            return
+        self._update_entry(scan, run_id=None, done=True)
 
     def _list(self, scan: _Scan, error: WsiEngineError) -> None:
         """Give a file that has no result its row in `slides.csv`."""
@@ -203,7 +204,7 @@ class Watcher:
                 continue
             if finding.kind == "no slide":
                 self._list(scan, NotASlideError(finding.reason))
-                self._note(scan, done=True)
+                self._update_entry(scan, done=True)
             elif queued < (_MAX_QUEUED_BACKLOG if arrival.is_backlog else _MAX_QUEUED):
                 self._start(scan)
                 queued += 1
@@ -226,7 +227,8 @@ class Watcher:
     def _start(self, scan: _Scan) -> None:
         arrival = scan.arrival
         if scan.entry.failures and scan.is_finished:
-            return self._note(scan, done=True)
+            self._update_entry(scan, done=True)
+            return
         run_id = self._runs.start(arrival.source.path, arrival.stamp, self._ledger.idempotency_key(scan.entry))
         _log.info("%s: handed over.", arrival.source.path)
-        return self._note(scan, run_id=run_id)
+        self._update_entry(scan, run_id=run_id)

@@ -4,7 +4,7 @@ import logging
 import tempfile
 from pathlib import Path
 
-from wsi_engine.backends.base import GpuMemoryError, Precision, RefusedError
+from wsi_engine.backends.base import GpuMemoryError, Precision, PrecisionError
 from wsi_engine.backends.batching import batch_for
 from wsi_engine.backends.half import to_half
 from wsi_engine.backends.tensorrt.library import Library
@@ -25,7 +25,7 @@ def build_engine(library: Library, model: Model, precision: Precision) -> bytes:
                 return _build(library, path, model.card, batch)
             except BackendError as error:
                 if not isinstance(error, GpuMemoryError) or batch == 1:
-                    raise RefusedError(f"{model.graph_path}: {error}. Use --backend torch or onnx.") from error
+                    raise PrecisionError(f"{model.graph_path}: {error}. Use --backend torch or onnx.") from error
             batch //= 2
             _log.warning("The GPU ran out of memory; compiling for batches of %d.", batch)
 

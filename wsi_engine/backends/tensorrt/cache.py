@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from wsi_engine.backends.base import Precision
 from wsi_engine.common import files
 from wsi_engine.common.files import UNREADABLE, atomic, write_text
+from wsi_engine.common.text import digest
 from wsi_engine.common.version import __version__
 from wsi_engine.errors import BackendError, explain
 from wsi_engine.model import Model
@@ -31,13 +32,13 @@ def cache_folder() -> Path:
     return files.cache_folder() / "engines"
 
 
-class Entry:
+class CachedEngine:
     """The place of one engine. Its record is written last, so an engine counts only once it is whole and checked."""
 
     def __init__(self, model: Model, tensorrt_version: str, gpu: str, precision: Precision) -> None:
         facts = (model.sha256, tensorrt_version, gpu, precision, platform.system(), platform.machine(), __version__)
         words = re.sub("[^a-z0-9]+", "-", f"{model.card.name[:40]} {gpu[:60]} {precision}".lower()).strip("-")
-        self.path = cache_folder() / f"{words}-{hashlib.sha256(ascii(facts).encode()).hexdigest()[:24]}.engine"
+        self.path = cache_folder() / f"{words}-{digest(facts)[:24]}.engine"
 
     def read(self) -> tuple[bytes | None, float] | None:
         """The engine, unless it was refused, and how far it was from the reference. None if absent or damaged."""

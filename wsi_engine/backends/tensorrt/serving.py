@@ -7,7 +7,7 @@ from pathlib import Path
 from wsi_engine.backends.base import Precision
 from wsi_engine.backends.batching import BatchedBackend
 from wsi_engine.backends.reference import TOLERANCE, Reference, refuse_if_off
-from wsi_engine.backends.tensorrt.cache import Entry
+from wsi_engine.backends.tensorrt.cache import CachedEngine
 from wsi_engine.backends.tensorrt.device import TensorRtDevice
 from wsi_engine.backends.tensorrt.library import checked, open_libraries
 from wsi_engine.errors import BackendError
@@ -28,7 +28,7 @@ def open_engine(model: Model, precision: Precision, *, rebuild: bool = False) ->
     library, cuda = open_libraries()
     facts = checked(cuda.cudaGetDeviceProperties(0))
     gpu = facts.name.split(b"\0")[0].decode(errors="replace")
-    entry = Entry(model, library.trt.__version__, f"{gpu} sm{facts.major}{facts.minor}", precision)
+    entry = CachedEngine(model, library.trt.__version__, f"{gpu} sm{facts.major}{facts.minor}", precision)
 
     def load(plan: bytes) -> BatchedBackend:
         try:

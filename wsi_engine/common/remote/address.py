@@ -1,11 +1,11 @@
 """What a URL names, kept apart from the secrets in it."""
 
-import hashlib
 import posixpath
 import re
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote, unquote
 
+from wsi_engine.common.text import digest
 from wsi_engine.errors import UsageError
 
 WEB_SCHEMES = ("https", "http")
@@ -78,5 +78,5 @@ def parse_url(text: str) -> Address | None:
     naming = sorted(each for each in query.split("&") if each and not _SIGNING.fullmatch(each.partition("=")[0]))
     tag = fragment if re.fullmatch(r"[\da-f]{8}", fragment) else ""
     if naming:
-        tag = hashlib.sha256(ascii(naming).encode()).hexdigest()[:8]
+        tag = digest(naming)[:8]
     return Address(scheme, host, unquote(path).strip("/"), tag, login, query, path.strip("/"))

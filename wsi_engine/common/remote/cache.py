@@ -1,6 +1,5 @@
 """Whole copies of remote files on this machine's disk. The least recently used go first, but never one in use."""
 
-import hashlib
 import math
 import os
 import time
@@ -9,12 +8,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
-from wsi_engine.common.files import cache_folder, remove
+from wsi_engine.common.files import cache_folder, is_locked, remove
 from wsi_engine.common.remote.address import Address
 from wsi_engine.common.remote.calls import download
 from wsi_engine.common.remote.client import Entry
+from wsi_engine.common.text import digest
 from wsi_engine.errors import TransientError, UsageError, explain
 
 _LIMIT = "WSI_ENGINE_CACHE_GB"
@@ -32,7 +32,7 @@ def copied(files: Mapping[str, tuple[Address, Entry]]) -> Iterator[Path]:
         )
     root = cache_folder() / "slides"
     # The name holds the size, so that room is kept for a copy from before its first byte.
-    place = root / f"{hashlib.sha256(ascii(files).encode()).hexdigest()[:32]}-{size}"
+    place = root / f"{digest(files)[:32]}-{size}"
     with ExitStack() as using:
         try:
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -58,7 +58,7 @@ def _admit(place: Path, limit: float, using: ExitStack) -> bool:
         others = sorted((each for each in place.parent.glob("*-*") if each != place), key=os.path.getmtime)
         excess = sum(map(_size, [place, *others])) - limit
         for other in others:
-            if excess > 0 and not _is_in_use(other):
+            if excess > 0 and not any(map(is_locked, other.glob("*.user"))):
                 if (other / "files").exists():  # at once, so that half a copy never passes for a whole one
                     (other / "files").rename(other / "partial")
                 remove(other)
@@ -70,17 +70,6 @@ def _admit(place: Path, limit: float, using: ExitStack) -> bool:
         using.callback(mark.unlink, missing_ok=True)
         using.enter_context(FileLock(mark, thread_local=False))
         return True
-
-
-def _is_in_use(place: Path) -> bool:
-    """A lock dies with its process."""
-    try:
-        for mark in place.glob("*.user"):
-            with FileLock(mark, timeout=0):
-                pass
-    except Timeout:
-        return True
-    return False
 
 
 def _size(place: Path) -> int:

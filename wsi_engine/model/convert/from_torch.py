@@ -42,7 +42,7 @@ def torchscript_original(path: Path, preprocessing: Preprocessing) -> Original:
     return _original("the TorchScript program", path, module, preprocessing)
 
 
-class Checkpoint:
+class TimmCheckpoint:
     """Weights in the timm architecture that they were trained in."""
 
     def __init__(self, path: Path, facts: Facts, preprocessing: Preprocessing) -> None:

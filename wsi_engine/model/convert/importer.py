@@ -17,7 +17,7 @@ from wsi_engine.model.convert.facts import Ask, Facts, complete
 from wsi_engine.model.convert.from_onnx import onnx_original, read_graph, with_graph_facts
 from wsi_engine.model.convert.original import Preprocessing
 from wsi_engine.model.convert.postprocessing import Postprocessing, find_postprocessing
-from wsi_engine.model.convert.sources import Source, find_source
+from wsi_engine.model.convert.sources import ModelSource, find_source
 from wsi_engine.model.convert.wrapping import write_wrapped
 from wsi_engine.model.drawn import draw_tiles
 from wsi_engine.model.folder import GRAPH_FILE, Model, load_model, new_folder, write_card
@@ -59,8 +59,8 @@ def import_model(
             original = onnx_original(path, graph, preprocessing, facts.graph_output, move_weights_out(graph, trial))
         else:
             with needs_extra("gpu", f"{path}: importing a PyTorch model"):
-                from wsi_engine.model.convert.from_torch import Checkpoint, torchscript_original
-            checkpoint = Checkpoint(path, facts, preprocessing) if source.format == "checkpoint" else None
+                from wsi_engine.model.convert.from_torch import TimmCheckpoint, torchscript_original
+            checkpoint = TimmCheckpoint(path, facts, preprocessing) if source.format == "checkpoint" else None
             original = checkpoint.original if checkpoint else torchscript_original(path, preprocessing)
 
         assert facts.mpp
@@ -89,7 +89,7 @@ def import_model(
     return Imported(load_model(folder), original.name, difference)
 
 
-def _card(source: Source, facts: Facts, steps: Postprocessing, folder: Path) -> Card:
+def _card(source: ModelSource, facts: Facts, steps: Postprocessing, folder: Path) -> Card:
     assert facts.tile and facts.mpp
     cells, lesions = steps.cells, facts.chosen("lesions")
     try:

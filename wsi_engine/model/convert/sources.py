@@ -18,7 +18,7 @@ _CHECKPOINT_ENDINGS = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar")
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelSource:
     name: str
     """For the card, which is shared: it holds no path of this machine."""
     path: Path
@@ -27,14 +27,14 @@ class Source:
     repository: Repository | None = None
 
 
-def find_source(given: str | Path, config: Path | None, trust_torchscript: bool) -> Source:
+def find_source(given: str | Path, config: Path | None, trust_torchscript: bool) -> ModelSource:
     local = Path(given).expanduser()
     # TorchScript comes first where it is trusted, since that is what WSInfer runs.
     files = (_TORCHSCRIPT_FILE, *_DATA_FILES) if trust_torchscript else (*_DATA_FILES, _TORCHSCRIPT_FILE)
     if repository := hub_repository(given):
         stated = read_config(config or _first(given, map(repository.fetch, [CONFIG_FILE]), CONFIG_FILE))
         path = _first(given, map(repository.fetch, files), *files)
-        return Source(repository.pinned_name, path, _format(path, trust_torchscript), stated, repository)
+        return ModelSource(repository.pinned_name, path, _format(path, trust_torchscript), stated, repository)
     if not local.exists():
         raise ModelError(f"{given}: no such file or folder. For a model on the hub, write hf://OWNER/NAME.")
     if (local / CARD_FILE).exists():
@@ -45,7 +45,7 @@ def find_source(given: str | Path, config: Path | None, trust_torchscript: bool)
     present = [local] if local.is_file() else [local / file for file in files if (local / file).is_file()]
     path = _first(given, present, *files)
     name = local.name if local.is_file() else local.resolve().name
-    return Source(name, path, _format(path, trust_torchscript), stated)
+    return ModelSource(name, path, _format(path, trust_torchscript), stated)
 
 
 def _first(given: str | Path, found: Iterable[Path | None], *files: str) -> Path:

@@ -17,11 +17,10 @@ from wsi_engine.geometry.grid import Box
 from wsi_engine.geometry.resample import resize
 from wsi_engine.slide.base import Level, Reader, SlideInfo, TileError, check_size
 from wsi_engine.slide.colour import used_bits
-from wsi_engine.slide.files import SharedFile, open_file
+from wsi_engine.slide.files import SharedFile
 from wsi_engine.slide.formats.czi_file import CziFile, Subblock
 from wsi_engine.slide.formats.direct import DECODE_ERRORS, DirectReader, TiledImage, pyramid, tile_counts
 from wsi_engine.slide.formats.focal_planes import sharpest_plane
-from wsi_engine.slide.integrity.levels import false_levels, without_levels
 from wsi_engine.slide.scale import number, pair
 
 _TILE_PX = (1024, 1024)
@@ -79,13 +78,13 @@ class CziImage(TiledImage):
 
 
 def count_scenes(path: Path) -> int:
-    with open_file(path) as file:
+    with path.open("rb") as file:
         return len(CziFile(path, SharedFile(file)).scenes())
 
 
 def open_scene(path: Path, scene: int) -> Reader:
     with ExitStack() as files:
-        czi = CziFile(path, SharedFile(files.enter_context(open_file(path))))
+        czi = CziFile(path, SharedFile(files.enter_context(path.open("rb"))))
         scenes, metadata = czi.scenes(), czi.metadata()
         subblocks = scenes[scene]
         czi.check(subblocks)
@@ -124,8 +123,7 @@ def open_scene(path: Path, scene: int) -> Reader:
             notes=notes,
             scenes=len(scenes),
         )
-        false = false_levels(DirectReader(info, images, files), images[0].busiest_boxes())
-        return DirectReader(without_levels(info, false), images, files.pop_all())
+        return DirectReader(info, images, files).without_false_levels()
 
 
 def _gamma(metadata: ElementTree.Element) -> float:

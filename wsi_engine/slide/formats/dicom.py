@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from wsi_engine.slide.base import MAX_SCAN_MPP
-from wsi_engine.slide.files import open_file
 
 if TYPE_CHECKING:
     from pydicom import FileDataset
@@ -58,7 +57,7 @@ def read_header(path: Path) -> Header | None:
 
 @lru_cache(maxsize=100_000)
 def _read_header(path: Path, *_version: int) -> Header | None:
-    with open_file(path) as file:
+    with path.open("rb") as file:
         if file.read(132)[128:] != b"DICM":
             return None
         from pydicom.errors import BytesLengthException, InvalidDicomError

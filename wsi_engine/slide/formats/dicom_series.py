@@ -18,7 +18,6 @@ from wsi_engine.common.arrays import Indices
 from wsi_engine.errors import SlideError
 from wsi_engine.geometry.grid import Box
 from wsi_engine.slide.base import Reader, SlideInfo, TileError
-from wsi_engine.slide.files import open_file
 from wsi_engine.slide.formats.codecs import check_jpeg_2000, decode_tile
 from wsi_engine.slide.formats.dicom import read_header, series_in
 from wsi_engine.slide.formats.dicom_frames import Instance, join_items, read_instance
@@ -101,7 +100,7 @@ def open_scene(path: Path, scene: int) -> Reader:
         scans, damage = _scans(path), []
         for part in scans[scene]:
             try:
-                instance = read_instance(path, files.enter_context(open_file(part)))
+                instance = read_instance(path, files.enter_context(part.open("rb")))
             except (struct.error, AttributeError, EOFError, TypeError, ValueError):
                 if not by_size:
                     raise

@@ -18,6 +18,7 @@ from wsi_engine.slide.base import Level, SlideInfo, TileError, downsamples
 from wsi_engine.slide.colour import from_ycbcr, holds_ycbcr, to_rgb, used_bits
 from wsi_engine.slide.files import SharedFile
 from wsi_engine.slide.formats.codecs import decode_jpeg, jpeg_body, jpeg_says_ycbcr, jpeg_start
+from wsi_engine.slide.integrity.levels import false_levels, without_levels
 
 DECODE_ERRORS = (ValueError, RuntimeError, IndexError, struct.error)
 
@@ -216,3 +217,8 @@ class DirectReader:
 
     def close(self) -> None:
         self.files.close()
+
+    def without_false_levels(self) -> "DirectReader":
+        """A reader of the levels that show what level 0 does. It takes over the open files."""
+        false = false_levels(self, self._images[0].busiest_boxes())
+        return DirectReader(without_levels(self.info, false), self._images, self.files.pop_all())

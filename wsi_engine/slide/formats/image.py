@@ -1,6 +1,7 @@
 """Untiled pictures, held whole in memory."""
 
 import io
+import re
 import struct
 import warnings
 from contextlib import suppress
@@ -16,12 +17,18 @@ from wsi_engine.errors import NotASlideError
 from wsi_engine.geometry.grid import Box
 from wsi_engine.slide.base import NOT_BRIGHTFIELD, Level, SlideInfo, TileError, check_size, unsupported
 from wsi_engine.slide.colour import cmyk_converter, from_ycbcr, holds_ycbcr, to_rgb
-from wsi_engine.slide.files import open_file
 from wsi_engine.slide.formats.codecs import JPEG_2000_START, check_jpeg_2000, decode_jpeg, is_ordinary_jpeg
 
 _TILE_PX = 1024
 _MIN_DPI = 2500
 """Up to this, a density is a printer's or a document scanner's."""
+_SIGNATURES = {
+    "png": rb"\x89PNG",
+    "jpeg": rb"\xff\xd8\xff",
+    "jpeg2000": rb"\0\0\0\x0cjP  |" + re.escape(JPEG_2000_START),
+    "bmp": rb"BM.{10}\0\0.\0",
+    "webp": rb"RIFF.{4}WEBP",
+}
 # Pillow's own `open` has a lower limit of size than ours.
 _PARSERS: dict[str, type[ImageFile.ImageFile]] = {
     "png": PngImagePlugin.PngImageFile,
@@ -61,14 +68,7 @@ def check_raw_rows(pixels: Pixels, *, is_planar: bool = False) -> tuple[str, ...
 
 def image_format(start: bytes) -> str | None:
     """The format of a picture, from the first 16 bytes of its file."""
-    matches = {
-        "png": start.startswith(b"\x89PNG"),
-        "jpeg": start.startswith(b"\xff\xd8\xff"),
-        "jpeg2000": start.startswith((b"\0\0\0\x0cjP  ", JPEG_2000_START)),
-        "bmp": start.startswith(b"BM") and start[12:14] == start[15:16] * 2 == b"\0\0",
-        "webp": start.startswith(b"RIFF") and start[8:12] == b"WEBP",
-    }
-    return next((kind for kind, match in matches.items() if match), None)
+    return next((kind for kind, signature in _SIGNATURES.items() if re.match(signature, start, re.DOTALL)), None)
 
 
 def count_scenes(path: Path) -> int:
@@ -76,7 +76,7 @@ def count_scenes(path: Path) -> int:
 
 
 def open_scene(path: Path, scene: int) -> ImageReader:
-    with open_file(path) as file:
+    with path.open("rb") as file:
         content = file.read()
     kind, header = image_format(content[:16]) or "", None
     if kind == "jpeg" and not is_ordinary_jpeg(content):

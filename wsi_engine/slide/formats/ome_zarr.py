@@ -1,6 +1,7 @@
 """OME-Zarr, versions 0.1 to 0.5: one image, or the series that bioformats2raw writes."""
 
 import itertools
+import math
 import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
@@ -12,6 +13,7 @@ import zarr
 from numpy.typing import NDArray
 
 from wsi_engine.common.arrays import Pixels
+from wsi_engine.common.remote.path import RemotePath
 from wsi_engine.errors import NotASlideError, TransientError, explain
 from wsi_engine.geometry.grid import Box
 from wsi_engine.slide.base import (
@@ -28,8 +30,7 @@ from wsi_engine.slide.base import (
 from wsi_engine.slide.colour import rgb_order, to_rgb, used_bits
 from wsi_engine.slide.formats.direct import DirectReader, TiledImage, pyramid, stated_downsample, tile_counts
 from wsi_engine.slide.formats.focal_planes import sharpest_plane
-from wsi_engine.slide.formats.zarr_files import RemoteZarr, file_sizes, store_of
-from wsi_engine.slide.integrity.levels import false_levels, without_levels
+from wsi_engine.slide.formats.zarr_files import RemoteZarr, file_sizes
 from wsi_engine.slide.integrity.tiff import names_a_picture
 from wsi_engine.slide.scale import micrometres, pair
 
@@ -55,12 +56,11 @@ class ZarrImage(TiledImage):
             raise unsupported(path, "has more than 4 million chunks a plane", "Save it with larger chunks.")
         # A file holds a chunk, or a shard of several.
         stored = self._stored = dict(zip(axes, array.shards or array.chunks, strict=True))
-        files = (-(-3 // stored["c"]), *tile_counts(size_px, (stored["x"], stored["y"]))[::-1])
+        files = (math.ceil(3 / stored["c"]), *tile_counts(size_px, (stored["x"], stored["y"]))[::-1])
         sizes = np.reshape(file_sizes(path, array.store_path, self._keys(np.ndindex(files))), files)
         self.is_remote = isinstance(array.store, RemoteZarr)
-        sizes = sizes[:, np.arange(rows) * chunk["y"] // stored["y"]][
-            ..., np.arange(columns) * chunk["x"] // stored["x"]
-        ]
+        sizes = sizes.take(np.arange(rows) * chunk["y"] // stored["y"], axis=1)
+        sizes = sizes.take(np.arange(columns) * chunk["x"] // stored["x"], axis=2)
         self._lacks_a_colour = np.asarray(sizes.any(axis=0) & ~sizes.all(axis=0))
         super().__init__(size_px, tile_px, sizes.sum(axis=0))
         self.bits = bits or 8
@@ -79,7 +79,8 @@ class ZarrImage(TiledImage):
     def prefetch(self, tiles: Sequence[tuple[int, int]]) -> None:
         """Not shards, which hold far more than these tiles."""
         if isinstance(store := self._array.store, RemoteZarr) and not self._array.shards:
-            places = ((channel, row, column) for column, row in tiles for channel in range(-(-3 // self._stored["c"])))
+            channels = range(math.ceil(3 / self._stored["c"]))
+            places = ((channel, row, column) for column, row in tiles for channel in channels)
             store.prefetch([f"{self._array.path}/{key}" for key in self._keys(places)])
 
     def _samples(self, box: Box) -> NDArray[Any]:
@@ -150,8 +151,7 @@ def open_scene(path: Path, scene: int) -> Reader:
         notes=notes,
         scenes=len(scenes),
     )
-    false = false_levels(DirectReader(info, images, ExitStack()), images[0].busiest_boxes())
-    return DirectReader(without_levels(info, false), images, ExitStack())
+    return DirectReader(info, images, ExitStack()).without_false_levels()
 
 
 def _find_doubts(images: list[ZarrImage], base: "zarr.Array[Any]") -> tuple[str, ...]:
@@ -165,11 +165,12 @@ def _scenes(path: Path) -> list[tuple[zarr.Group, int]]:
     """The group and the time point of each scan."""
     groups = []
     with warnings.catch_warnings(action="ignore"), suppress(FileNotFoundError, zarr.errors.ContainsArrayError):
-        root = zarr.open_group(store_of(path), mode="r")
-        series = itertools.takewhile(lambda each: each is not None, (root.get(str(n)) for n in itertools.count()))
-        groups = (
-            [root] if "multiscales" in _attributes(root) else [each for each in series if isinstance(each, zarr.Group)]
-        )
+        root = zarr.open_group(RemoteZarr(path) if isinstance(path, RemotePath) else path, mode="r")
+        if "multiscales" in _attributes(root):
+            groups = [root]
+        else:
+            series = itertools.takewhile(lambda each: each is not None, (root.get(str(n)) for n in itertools.count()))
+            groups = [each for each in series if isinstance(each, zarr.Group)]
     images = [(group, _attributes(group)["multiscales"][0]) for group in groups if "multiscales" in _attributes(group)]
     if not images:
         raise NotASlideError(f"{path}: is neither an OME-Zarr image nor one of our tile stores. Give one of those.")

@@ -69,10 +69,8 @@ class OpenSlideReader:
         if "FLUORESCENCE" in self.properties.get("mirax.GENERAL.SLIDE_TYPE", ""):
             raise not_brightfield(path, "it is a fluorescence scan")
         left, top = (int(self._number(f"bounds-{axis}") or 0) for axis in "xy")
-        width, height = (
-            int(self._number("bounds-width") or size_px[0]),
-            int(self._number("bounds-height") or size_px[1]),
-        )
+        width = int(self._number("bounds-width") or size_px[0])
+        height = int(self._number("bounds-height") or size_px[1])
         bounds = Box(left, top, left + width, top + height)
         check_size(path, bounds.width, bounds.height, tiled=True)
         levels = []

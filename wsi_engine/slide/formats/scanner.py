@@ -14,7 +14,7 @@ from wsi_engine.errors import explain
 from wsi_engine.geometry.grid import Box
 from wsi_engine.slide.base import CONVERT, EXPORT, Reader, TileError, damaged, unsupported
 from wsi_engine.slide.formats import tiff
-from wsi_engine.slide.formats.direct import DirectReader, pyramid
+from wsi_engine.slide.formats.direct import DirectReader, pyramid, tile_counts
 from wsi_engine.slide.formats.openslide import OpenSlideReader, vendor_of
 from wsi_engine.slide.formats.tiff_scale import page_scale
 from wsi_engine.slide.formats.tiff_tiles import TiffImage
@@ -75,8 +75,7 @@ def _open_by_ranges(path: Path) -> Reader | None:
         if not (images := _read_directories(described, path)):
             return tiff.open_scene(path, 0) if described.info.format == "aperio" else None
         info = replace(described.info, reader="direct", levels=pyramid(images))
-        false = false_levels(DirectReader(info, images, files), images[0].busiest_boxes())
-        return DirectReader(without_levels(info, false), images, files.pop_all())
+        return DirectReader(info, images, files).without_false_levels()
 
 
 def _open_with_openslide(path: Path) -> Reader:
@@ -120,10 +119,8 @@ def _read_directories(reader: OpenSlideReader, path: Path) -> list[TiffImage]:
     levels = list(info.levels)
     for number, (image, level) in enumerate(zip(images, levels, strict=False)):
         image.downsample = (level.downsample_x, level.downsample_y)  # Philips pads its levels
-        if (image.size_px, image.tile_px) == (
-            (level.width_px, level.height_px),
-            (level.tile_width_px, level.tile_height_px),
-        ):
+        same_size = image.size_px == (level.width_px, level.height_px)
+        if same_size and image.tile_px == (level.tile_width_px, level.tile_height_px):
             reader.stored[level.stored] = image
             levels[number] = replace(level, byte_counts=image.byte_counts)
     reader.info = replace(info, levels=tuple(levels))
@@ -160,11 +157,9 @@ def _note_focal_planes(path: Path) -> tuple[str, ...]:
     depths = set()
     with suppress(ValueError), ExitStack() as files, tiff.parsed(path, files) as (directories, _):
         depths = {page.tags.valueof(_NDPI_DEPTH) for page in all_pages(directories)} - {None}
-    return (
-        (f"Of {len(depths)} focal planes, the one that the scanner focused on was analysed.",)
-        if len(depths) > 1
-        else ()
-    )
+    if len(depths) > 1:
+        return (f"Of {len(depths)} focal planes, the one that the scanner focused on was analysed.",)
+    return ()
 
 
 def _find_missing_parts(reader: OpenSlideReader) -> tuple[str, ...]:
@@ -180,10 +175,9 @@ def _find_missing_parts(reader: OpenSlideReader) -> tuple[str, ...]:
 def _probe_level_ends(reader: OpenSlideReader) -> tuple[str, ...]:
     """A copy that stopped early lacks its last tiles, which are mostly glass that a run would never read."""
     for level in reader.info.levels:
+        columns, rows = tile_counts((level.width_px, level.height_px), (level.tile_width_px, level.tile_height_px))
         try:
-            reader.read_tile(
-                level, (level.width_px - 1) // level.tile_width_px, (level.height_px - 1) // level.tile_height_px
-            )
+            reader.read_tile(level, columns - 1, rows - 1)
         except TileError as error:
             return (f"the end of level {level.stored} cannot be decoded ({error})",)
     return ()

@@ -12,13 +12,12 @@ from tifffile import TiffFile
 from wsi_engine.common.arrays import Pixels
 from wsi_engine.geometry.grid import Box, square
 from wsi_engine.slide.base import Reader, SlideInfo, TileError
-from wsi_engine.slide.files import SharedFile, open_file
+from wsi_engine.slide.files import SharedFile
 from wsi_engine.slide.formats.direct import DirectReader, pyramid
 from wsi_engine.slide.formats.focal_planes import sharpest_plane
 from wsi_engine.slide.formats.image import ImageReader, check_raw_rows, untiled_levels
 from wsi_engine.slide.formats.tiff_scan import find_scans
 from wsi_engine.slide.formats.tiff_tiles import TiffImage, is_tiled
-from wsi_engine.slide.integrity.levels import false_levels, without_levels
 from wsi_engine.slide.integrity.tiff import find_damage
 from wsi_engine.slide.local_copies import described_copy
 
@@ -26,7 +25,7 @@ from wsi_engine.slide.local_copies import described_copy
 @contextmanager
 def parsed(path: Path, files: ExitStack) -> Iterator[tuple[TiffFile, SharedFile]]:
     """A TIFF's directories, and its bytes, which can be read until `files` closes."""
-    file = files.enter_context(open_file(path))
+    file = files.enter_context(path.open("rb"))
     with TiffFile(file, _multifile=False) as tiff:
         yield tiff, SharedFile(file)
 
@@ -62,8 +61,7 @@ def open_scene(path: Path, scene: int) -> Reader:
         if not is_tiled(base.page):
             pixels, doubts = _read_whole(images[0])
             return ImageReader(replace(info, levels=untiled_levels(*base.size_px), doubts=doubts), pixels)
-        false = false_levels(DirectReader(info, images, files), images[0].busiest_boxes())
-        return DirectReader(without_levels(info, false), images, files.pop_all())
+        return DirectReader(info, images, files).without_false_levels()
 
 
 def _bounds(path: Path, images: list[TiffImage]) -> Box:
@@ -78,9 +76,8 @@ def _bounds(path: Path, images: list[TiffImage]) -> Box:
     for image in images:
         rows, columns = np.nonzero(image.byte_counts)
         level = image.levels(images[0].size_px, 0)[0]
-        last = square(int(columns.max(initial=0)), int(rows.max(initial=0)), *image.tile_px).scaled(
-            level.downsample_x, level.downsample_y
-        )
+        last = square(int(columns.max(initial=0)), int(rows.max(initial=0)), *image.tile_px)
+        last = last.scaled(level.downsample_x, level.downsample_y)
         right, bottom = max(right, last.right), max(bottom, last.bottom)
         if image is images[0]:  # those bounds are the first scene's, which this may not be
             left, top = min(left, int(columns.min()) * image.tile_px[0]), min(top, int(rows.min()) * image.tile_px[1])

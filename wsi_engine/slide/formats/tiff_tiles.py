@@ -123,7 +123,7 @@ class TiffImage(StoredImage):
             raise ValueError("a tile has no colour")
         has_alpha = any(page.extrasamples[:1])
         premultiplied = EXTRASAMPLE.ASSOCALPHA in page.extrasamples
-        pixels = to_rgb(samples[..., : 3 + has_alpha], self.bits, premultiplied=premultiplied)
+        pixels = to_rgb(samples[..., : 4 if has_alpha else 3], self.bits, premultiplied=premultiplied)
         if page.compression == COMPRESSION.NONE and page.is_tiled and not self.zeros_are_lost:
             # Its black tiles are glass, so the black that is left at their sides would look like pen.
             is_fill = ~pixels.any(axis=(1, 2), keepdims=True) | ~pixels.any(axis=(0, 2), keepdims=True)

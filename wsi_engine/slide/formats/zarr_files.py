@@ -59,10 +59,6 @@ class RemoteZarr(MemoryStore):
             return bytes(opened.read())
 
 
-def store_of(path: Path) -> Path | RemoteZarr:
-    return RemoteZarr(path) if isinstance(path, RemotePath) else path
-
-
 def file_sizes(path: Path, array: StorePath, keys: Sequence[str]) -> list[int]:
     """Of these files of an array in the Zarr at `path`; 0 for one that is not there."""
     if isinstance(array.store, RemoteZarr):

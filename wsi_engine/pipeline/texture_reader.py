@@ -10,7 +10,7 @@ from wsi_engine.slide.mosaic import Losses, Mosaic
 from wsi_engine.tissue.texture import CELL_PX, TEXTURE_MPP, measure_texture
 
 
-class CloseLook:
+class TextureReader:
     """Reads boxes of an overview again in more detail, but never in more than the file has."""
 
     def __init__(self, reader: Reader, frame: Frame, overview: Pixels, glass_rgb: Rgb, each: Map) -> None:

@@ -1,4 +1,4 @@
-"""From a slide's scored blocks to its analysis: heatmap, regions, label, status and quality."""
+"""The fuse stage: from a slide's stored predictions to its heatmap, regions, label, status and quality."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -174,6 +174,5 @@ def _shows_tissue(survey: Survey, box: Box) -> bool:
     tissue = np.any([mask[place] for mask in (survey.tissue, *survey.hidden.values())], axis=0)
     if not tissue.size or tissue.mean() < 0.5:
         return False
-    return bool(
-        is_stained(survey.picture[survey.place(box, survey.picture.shape)], survey.facts.glass_rgb).mean() > 0.6
-    )
+    picture = survey.picture[survey.place(box, survey.picture.shape)]
+    return bool(is_stained(picture, survey.facts.glass_rgb).mean() > 0.6)
