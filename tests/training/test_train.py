@@ -145,7 +145,7 @@ def test_bad_examples_are_all_named_before_training(recipe, images, tmp_path):
     copy = shutil.copytree(images, tmp_path / "images")
     with pytest.raises(UsageError, match="among the class folders"):
         train(recipe, copy / "model", data=copy)
-    with pytest.raises(UsageError, match=r"20 of 20.*states no scale"):
+    with pytest.raises(UsageError, match=r"20 of 20.*states no scale.*the column mpp"):
         train(recipe, tmp_path / "model", data=copy)
     for name in ("benign/1.png", "normal/3.png"):
         (copy / name).write_bytes(b"no picture")

@@ -19,6 +19,7 @@ _MPP_AT_1X = 10.0
 _SAME_SCALE = 1.1
 """Scales within this ratio agree: people round a scanner's 0.467 to 0.5."""
 _USUAL = "about 0.25 for a 40x scan, 0.5 for 20x"
+_GIVE_DEFAULT = f"Give its scale with --default-mpp ({_USUAL}), which changes no other slide's own."
 _GIVE_MPP = f"Give this slide's true scale with --mpp or in a list ({_USUAL})."
 
 
@@ -48,8 +49,13 @@ def pair(x: float | None, y: float | None) -> tuple[float, float] | None:
     return (x, y) if x and y else None
 
 
-def find_scale(info: SlideInfo, override: float | None = None, default: float | None = None) -> Scale:
-    """`override` comes before the file's own scale, and `default` is used only where the file has none."""
+def find_scale(
+    info: SlideInfo, override: float | None = None, default: float | None = None, *, remedy: str = _GIVE_DEFAULT
+) -> Scale:
+    """`override` comes before the file's own scale, and `default` is used only where the file has none.
+
+    `remedy` is for a command that has no --default-mpp.
+    """
     own = _own_scale(info)
     if override is not None:
         doubts: tuple[str, ...] = ()
@@ -62,9 +68,7 @@ def find_scale(info: SlideInfo, override: float | None = None, default: float | 
         return Scale((float(default), float(default)), "default")
     stated = info.stated_mpp
     cause = f"states a scale of {stated[0]:.4g} um/px, which no slide scanner has" if stated else "states no scale"
-    raise SlideError(
-        f"{info.path}: {cause}. Give its scale with --default-mpp ({_USUAL}), which changes no other slide's own."
-    )
+    raise SlideError(f"{info.path}: {cause}. {remedy}")
 
 
 def _own_scale(info: SlideInfo) -> Scale | None:

@@ -24,6 +24,7 @@ from wsi_engine.slide.opening import open_slide
 from wsi_engine.slide.scale import check_scale, find_scale
 from wsi_training.adapting.corrections import Case, Correction
 from wsi_training.adapting.head import Head
+from wsi_training.data.labels import SCALE_REMEDY
 
 _BUDGET_PX = 2_000_000
 """The network sees about so many pixels for a correction, and for each of a slide's other places."""
@@ -106,7 +107,7 @@ def _sample(case: str, group: str, features: Floats, correction: Correction | No
 
 
 def _survey(case: Case, reader: Reader, card: Card) -> Survey:
-    scale = find_scale(reader.info, case.summary.mpp if case.summary else case.mpp)
+    scale = find_scale(reader.info, case.summary.mpp if case.summary else case.mpp, remedy=SCALE_REMEDY)
     check_scale(reader.info, scale, card.mpp)
     if case.summary and SURVEY in case.summary.files:
         return Survey.load(case.path / SURVEY)

@@ -22,7 +22,7 @@ from wsi_engine.slide.mosaic import Mosaic
 from wsi_engine.slide.opening import open_slide
 from wsi_engine.slide.scale import check_scale, find_scale
 from wsi_engine.stain import StainFit
-from wsi_training.data.labels import Example, Vocabulary
+from wsi_training.data.labels import SCALE_REMEDY, Example, Vocabulary
 from wsi_training.data.outlines import labelled_areas
 from wsi_training.progress import Report
 
@@ -89,7 +89,7 @@ def read_fields(
 
 def _fields_of(example: Example, card: Card, finest: float) -> Iterator[Field]:
     with closing(open_slide(example.path)) as reader:
-        scale = find_scale(reader.info, example.mpp)
+        scale = find_scale(reader.info, example.mpp, remedy=SCALE_REMEDY)
         check_scale(reader.info, scale, card.mpp)
         survey = survey_slide(reader, scale)
         lattice, losses = make_lattice(reader, survey, card)

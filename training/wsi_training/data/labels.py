@@ -14,6 +14,7 @@ from wsi_engine.slide.sources import find_sources
 
 CARCINOMA = "carcinoma"
 NON_CARCINOMA = "non_carcinoma"
+SCALE_REMEDY = "Give its scale in the column mpp of a CSV, or with --mpp if all the images have the same."
 
 _MAX_LISTED = 50
 _NOT_IMAGES = {".csv", ".db", ".geojson", ".ini", ".json", ".md", ".txt", ".xml"}
