@@ -86,6 +86,13 @@ def test_each_artefact_is_found_where_it_is(tmp_path, focus, tumour, name):
     assert survey.tissue[cv2.dilate(place, np.ones((21, 21))) == 0].mean() > 0.98
 
 
+def test_dense_tissue_under_mild_blur_is_not_called_ink(data, tmp_path, stroma):
+    dense = resize(tifffile.imread(data / "regions/A03_8.svs")[2000:4160, 1800:4600], 700, 540)
+    pixels = np.vstack([stroma, stroma])
+    pixels[:540, :700] = cv2.GaussianBlur(dense, (0, 0), 5 / MPP)
+    assert flags(survey_of(write_svs(tmp_path / "a.svs", pixels, MPP))) == ["out_of_focus"]
+
+
 @pytest.mark.parametrize("name", ["out_of_focus 12", "ink violet 0.95"])
 def test_a_large_slide_neither_hides_nor_dilutes_one(tmp_path, stroma, focus, name):
     pixels = np.tile(stroma, (4, 3, 1))
@@ -108,13 +115,20 @@ def test_pen_on_glass_is_neither_tissue_nor_a_reason_for_review(tmp_path, stroma
     assert not flags(survey) and survey.tissue[:, :230].mean() < 0.01
 
 
-@pytest.mark.parametrize("place", ["focus", "glass", "margin", "hole"])
-def test_white_paint_is_a_doubt_only_where_it_lies_in_tissue(tmp_path, focus, place):
+@pytest.mark.parametrize(
+    ("shade", "centre", "expected"),
+    [
+        *((shade, CENTRE, ["ink"]) for shade in (255, 170, 150)),
+        *((shade, (1600, 330), []) for shade in (255, 150)),
+        (255, (0, 330), []),
+        (hard.LIGHT, CENTRE, []),
+    ],
+    ids=["white", "light grey", "grey", "white on glass", "grey on glass", "fill", "hole"],
+)
+def test_paint_without_a_colour_is_ink_where_it_lies_in_tissue(tmp_path, focus, shade, centre, expected):
     pixels = np.hstack([focus, np.full_like(focus, hard.LIGHT)])
-    centre = {"glass": (1600, 330), "margin": (0, 330)}.get(place, CENTRE)
-    pixels = hard.painted(pixels, hard.disc(pixels, centre, 280), (hard.LIGHT if place == "hole" else 255,) * 3, 1)
-    doubts = survey_of(write_svs(tmp_path / "a.svs", pixels, MPP)).facts.doubts
-    assert ["painted over" in doubt for doubt in doubts] == [True] * (place == "focus")
+    pixels = hard.painted(pixels, hard.disc(pixels, centre, 280), (shade,) * 3, 0.95)
+    assert flags(survey_of(write_svs(tmp_path / "a.svs", pixels, MPP))) == expected
 
 
 @pytest.mark.parametrize("card", [{}, {"needs_he": True}], ids=["any stain", "H&E"])
@@ -162,7 +176,6 @@ CLEAN = {
 def test_clean_slides_get_no_flag(data, name):
     survey = survey_of(data / name, CLEAN[name])
     assert not flags(survey) and not survey.artefacts and survey.facts.looks_like_he
-    assert not any("painted over" in doubt for doubt in survey.facts.doubts)
 
 
 @pytest.mark.parametrize("collection", ["bach", "breakhis"])

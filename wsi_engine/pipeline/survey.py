@@ -25,7 +25,6 @@ from wsi_engine.slide.mosaic import Losses
 from wsi_engine.slide.scale import Scale, check_scale, find_scale
 from wsi_engine.stain import looks_like_he, other_stain
 from wsi_engine.tissue import MASK_MPP, Tissue, brightfield_problem, find_tissue, set_artefacts_aside
-from wsi_engine.tissue.ink import white_patches
 
 _MAX_MASK_PX = 25_000_000
 _PICTURE_PX = (1000, 2400)
@@ -122,18 +121,11 @@ def _damage_and_doubts(
     damage, doubts, present = info.damage, info.doubts, info.levels[0].present
     if not tissue.mask.any() and tissue.ink.mean() > _MUCH_INK:
         doubts += ("All that is not glass was taken for ink; check the overlay.",)
-
-    def cuts_tissue(area: Mask) -> bool:
-        if not area.any():
-            return False
-        rim = cv2.dilate(area.view(np.uint8), np.ones((3, 3), np.uint8)).view(bool) & ~area & tissue.mask
-        return bool(np.count_nonzero(is_stained(overview[rim], tissue.glass_rgb)) * mpp > _CUT_UM)
-
-    if cuts_tissue(~scanned):
-        if present is not None and present.flat[: present.sum()].all():
-            damage += ("its tiles stop in the middle of tissue, as if its writer had not finished",)
-        else:
-            doubts += ("Tissue runs into an area that was not scanned, or not saved.",)
-    if cuts_tissue(white_patches(overview, scanned, tissue.glass_rgb, mpp)):
-        doubts += ("A patch in the tissue is whiter than the glass, as if it had been painted over.",)
+    if not scanned.all():
+        rim = cv2.dilate((~scanned).view(np.uint8), np.ones((3, 3), np.uint8)).view(bool) & scanned & tissue.mask
+        if np.count_nonzero(is_stained(overview[rim], tissue.glass_rgb)) * mpp > _CUT_UM:
+            if present is not None and present.flat[: present.sum()].all():
+                damage += ("its tiles stop in the middle of tissue, as if its writer had not finished",)
+            else:
+                doubts += ("Tissue runs into an area that was not scanned, or not saved.",)
     return damage, doubts

@@ -1,13 +1,13 @@
-"""Whole strokes of pen, patches of white, and the black of an unscanned margin, which is not pen."""
+"""Whole strokes of pen, patches of paint, and the black of an unscanned margin, which is neither."""
 
 from typing import cast
 
 import cv2
 import numpy as np
 
-from wsi_engine.common.arrays import Mask, Pixels, Rgb
-from wsi_engine.tissue.clues import Clue, having
-from wsi_engine.tissue.shapes import Plane, closed, distance_px, grown, opened, plane_of, span_px, touching
+from wsi_engine.common.arrays import Pixels, Rgb
+from wsi_engine.tissue.clues import Clue, Colours, having
+from wsi_engine.tissue.shapes import Plane, closed, distance_px, grown, minus, opened, span_px, touching, within
 
 RIM_PX = 2
 """How far the blurred edge of a stroke reaches."""
@@ -15,19 +15,27 @@ STREAK_UM = 130
 """A streaky stroke is first found in patches, up to this far apart."""
 STEP_UM = 24
 """Strokes are wide, so they are followed on a coarser lattice."""
-_WHITE = 250
-_LEAST_PATCH_UM = 300
+PATCH_UM = 300
+"""Paint without a colour is known only by its shade, so it must be this wide."""
 
 
-def white_patches(overview: Pixels, scanned: Mask, glass_rgb: Rgb, mpp: float) -> Mask:
-    """Islands that are whiter than the glass. No hole is, so they were painted over or filled in."""
-    white = cast(Plane, cv2.inRange(overview, np.full(3, max(_WHITE, max(glass_rgb) + 10)), np.full(3, 1000)))
-    if (white := white & plane_of(scanned)).any():
-        outside = grown(plane_of(~scanned), 3)
-        outside[[0, -1]] = outside[:, [0, -1]] = 255
-        islands = opened(white & ~touching(white, outside & white), span_px(_LEAST_PATCH_UM, mpp))
-        white = grown(islands, 2 * RIM_PX + 1)
-    return white > 0
+def find_patches(overview: Pixels, absent: Plane, glass_rgb: Rgb, mpp: float) -> Plane:
+    """Flat islands of white or grey that are plainly lighter or darker than the glass, as no hole in tissue is."""
+    step = max(1, round(STEP_UM / mpp))
+    colours = Colours.of(np.ascontiguousarray(overview[::step, ::step]))
+    value, darkest = colours.value, colours.value - colours.chroma
+    grey = within(value, 0, 0.8 * max(glass_rgb)) & within(colours.chroma, 0, 16 + np.ptp(glass_rgb))
+    odd = within(darkest, max(240, max(glass_rgb) + 12)) | grey & within(minus(grown(value, 3), value), 0, 12)
+    odd = closed(odd, 3)
+    patches = opened(odd, span_px(PATCH_UM, mpp * step))
+    if not patches.any():
+        return np.zeros_like(absent)
+    # What reaches the edge of the scan is a scanner's fill, or glass of another shade.
+    outside = grown(np.ascontiguousarray(absent[::step, ::step]), 3)
+    outside[[0, -1]] = outside[:, [0, -1]] = 255
+    patches = touching(odd & ~touching(odd, outside), patches)
+    fine = cv2.resize(grown(patches, 3), None, fx=step, fy=step, interpolation=cv2.INTER_NEAREST)
+    return cast(Plane, fine)[: len(absent), : absent.shape[1]]
 
 
 def black_margins(clues: Plane) -> Plane:

@@ -8,7 +8,7 @@ import numpy as np
 from wsi_engine.common.arrays import Mask, Pixels, Rgb
 from wsi_engine.tissue.clues import Clue, find_clues, having
 from wsi_engine.tissue.glass import find_glass
-from wsi_engine.tissue.ink import black_margins, find_pen
+from wsi_engine.tissue.ink import black_margins, find_patches, find_pen
 from wsi_engine.tissue.shapes import (
     Plane,
     closed,
@@ -56,7 +56,7 @@ def find_tissue(overview: Pixels, mpp: float, scanned: Mask | None = None) -> Ti
     if scanned is not None:
         clues *= scanned
     box = _box(clues, _unstained_px(mpp))
-    found = _regions(overview[box], clues[box], None if scanned is None else scanned[box], mpp)
+    found = _regions(overview[box], clues[box], None if scanned is None else scanned[box], glass.rgb, mpp)
     mask, ink, inked = (np.zeros(clues.shape, bool) for _ in found)
     mask[box], ink[box], inked[box] = found
     return Tissue(mask, ink, inked, glass.rgb)
@@ -73,12 +73,16 @@ def _box(clues: Plane, margin_px: int) -> tuple[slice, slice]:
     return slice(max(0, y - margin_px), y + height + margin_px), slice(max(0, x - margin_px), x + width + margin_px)
 
 
-def _regions(overview: Pixels, clues: Plane, scanned: Mask | None, mpp: float) -> tuple[Plane, Plane, Plane]:
+def _regions(
+    overview: Pixels, clues: Plane, scanned: Mask | None, glass_rgb: Rgb, mpp: float
+) -> tuple[Plane, Plane, Plane]:
     """The tissue, the ink and the inked tissue."""
     absent = black_margins(clues)
     if scanned is not None:
         absent[~scanned] = 255
-    ink = (find_pen(overview, clues, mpp) | having(clues, Clue.DIRT)) & ~absent
+    ink = (
+        find_pen(overview, clues, mpp) | find_patches(overview, absent, glass_rgb, mpp) | having(clues, Clue.DIRT)
+    ) & ~absent
     tissue = _tissue(clues, grown(ink, 3) | absent, mpp) & ~(ink | absent)
     inked = ink_on_tissue(tissue, ink)
     if (wide := opened(ink, span_px(FAT_CELL_UM, mpp))).any():

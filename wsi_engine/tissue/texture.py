@@ -120,7 +120,10 @@ def without_blur(veil: Plane, texture: Texture, stained: Mask) -> Plane:
     pen = veil.copy()
     for box, piece in pieces(veil, _LEAST_CELLS, margin_px=1):
         core = (piece & ~grown(~piece, 5)) > 0
-        is_soft = (texture.medium[box] < 0.65 * texture.coarse[box]) & (texture.light[box] > 0.3) & stained[box]
+        fine, medium = texture.fine[box], texture.medium[box]
+        # Pen dims detail of every size alike, and blur takes the finer first.
+        is_soft = (medium < 0.65 * texture.coarse[box]) | (fine < 0.32 * medium) & (medium > 4 * _NOISE)
+        is_soft &= (texture.light[box] > 0.3) & stained[box]
         if core.any() and is_soft[core].mean() > 0.6:
             pen[box] &= ~piece
     return pen
