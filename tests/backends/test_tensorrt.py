@@ -30,6 +30,7 @@ from wsi_engine.errors import BackendError, ModelError
 from wsi_engine.model import bundled_names, load_model
 from wsi_engine.model.convert.importer import import_model
 from wsi_engine.model.drawn import drawn_tiles
+from wsi_engine.model.encoders.cache import load_encoder
 
 
 @pytest.fixture
@@ -70,6 +71,18 @@ def test_imported_models_compile(graph, flags, gpu, tmp_path):
     source = foreign.write_onnx(tmp_path / "a.onnx", **graph)
     model = import_model(source, tmp_path / "model", foreign.ANSWERS | flags).model
     assert compile_model(model, "fp16").difference < 0.001
+
+
+@pytest.mark.parametrize("library", ["timm", "transformers"])
+def test_a_transformer_that_resizes_its_tiles_compiles(library, gpu, tmp_path):
+    from tests.model.pretrained import SMALL, TINY, save_timm, save_transformers
+
+    if library == "timm":
+        save_timm(tmp_path / "vit", "vit_giant_patch14_reg4_dinov2", SMALL | {"img_size": 28})
+    else:
+        save_transformers(tmp_path / "vit", "dinov2", **TINY, image_size=80, use_swiglu_ffn=True)
+    assert compile_model(load_encoder(tmp_path / "vit", 48), "fp16").difference < 0.01
+    assert gpu.builds[0]["half"]
 
 
 def test_every_name_that_we_take_from_nvidia_is_in_its_bindings():

@@ -12,6 +12,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from tests.model.foreign import tiles, write_onnx
+from tests.model.pretrained import MEAN, SMALL, STD, TINY, save_timm, save_transformers
 from tests.support.processes import in_this_process
 from tests.support.synthetic import corrupt_tile, glass, lesion_slide, write_svs
 from wsi_engine.backends import open_backend
@@ -23,10 +24,7 @@ from wsi_engine.model.encoders.origin import find_origin
 from wsi_engine.model.known_encoders import KNOWN, find_known, same_encoder
 from wsi_engine.model.networks.encoder import Encoder, transformers_config
 
-MEAN, STD = (0.6, 0.4, 0.5), (0.2, 0.3, 0.25)
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-SMALL = {"depth": 1, "embed_dim": 32, "num_heads": 2}
-TINY = {"num_hidden_layers": 1, "hidden_size": 32, "num_attention_heads": 2, "patch_size": 16}
 SWIGLU = {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": torch.nn.SiLU}
 
 
@@ -34,31 +32,6 @@ SWIGLU = {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": torch.nn.SiLU}
 def _own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("WSI_ENGINE_CACHE", str(tmp_path / "cache"))
     torch.manual_seed(0)
-
-
-def shaken(module):
-    """Fresh networks scale their blocks by next to nothing, which would hide a mistake in them."""
-    for value in module.eval().requires_grad_(False).parameters():
-        value.add_(torch.randn_like(value) * 0.1)
-    return module
-
-
-def save_timm(folder, architecture, stated, side_px=32, **unstated):
-    module = shaken(timm.create_model(architecture, **stated, **unstated))
-    folder.mkdir()
-    about = {"input_size": [3, side_px, side_px], "fixed_input_size": "vit" in architecture, "mean": MEAN, "std": STD}
-    config = {"architecture": architecture, "model_args": stated, "pretrained_cfg": about}
-    (folder / "config.json").write_text(json.dumps(config))
-    save_file(module.state_dict(), folder / "model.safetensors")
-    return module
-
-
-def save_transformers(folder, kind, loader=transformers.AutoModel, **config):
-    module = shaken(loader.from_config(transformers.AutoConfig.for_model(kind, **config)))
-    module.save_pretrained(folder)
-    steps = {"size": {"shortest_edge": 32}, "image_mean": MEAN, "image_std": STD, "resample": 3}
-    (folder / "preprocessor_config.json").write_text(json.dumps(steps))
-    return module
 
 
 def prepared(pixels, side_px, mean=MEAN, std=STD, method=Image.Resampling.BILINEAR):

@@ -96,6 +96,7 @@ def test_attention_lands_on_the_tumour_and_is_called_attention(desk, tmp_path):
     text = re.sub(r"<(script|style).*?</\1>|<[^>]*>", "", (result.output / "report.html").read_text(), flags=re.S)
     assert "attention" in text and "for tumour" in text and "probabilit" not in text.lower()
     assert "tumour" in result._repr_html_() and result.plot().width >= 900
+    assert result.figure().axes[1].get_ylabel() == "attention"
 
 
 def test_a_head_costs_no_inference_and_knows_its_training_slides(desk, tmp_path, monkeypatch):

@@ -104,7 +104,8 @@ def read_review(folder: Path) -> Review | None:
 @lru_cache(maxsize=1024)
 def _review(folder: Path, _version: object) -> Review | None:
     summary = Summary.read(folder)
-    if not (decisions := read_decisions(folder, summary)):
+    # A slide-level head has no regions, so decisions on another model's say nothing of its label.
+    if summary.model.head or not (decisions := read_decisions(folder, summary)):
         return None
     tree, by_region = shapely.STRtree([each.outline for each in decisions]), {}
     for number, outline in region_outlines(folder, summary).items():

@@ -63,9 +63,8 @@ def _row(folder: Path, summary: Summary) -> dict[str, object]:
     row |= {name: getattr(summary.quality, name, None) for name in _AREAS}
     row |= {f"prob_{name}": value for name, value in (summary.probabilities or {}).items()}
     row |= {f"area_mm2_{name}": value for name, value in summary.area_mm2.items()}
-    if (
-        summary.status == "ok" and not summary.model.head
-    ):  # a mean over a part of the slide must not pass for the slide's
+    # A mean over a part of the slide must not pass for the slide's, and that of attention is always 1.
+    if summary.status == "ok" and not summary.model.head:
         row |= {f"{figure}_{name}": number for name, value in summary.values.items() for figure, number in value}
     return row
 

@@ -39,6 +39,7 @@ def test_one_class_is_learnt_the_rest_is_kept_and_rounds_add_up(model, tmp_path)
     assert "Right on held-out corrections: 0 before, 8 after, of 8." in lines and "one label" in lines[-1]
     assert calls(first, tmp_path) == list(COLOURS)
     assert list(load_model(first).card.accuracy.values()) == [0, 8]
+    assert load_model(first).card.training_checksums and not load_model(model).card.training_checksums
 
     second, lines = adapt(labels_file(tmp_path, "b", "benign", ["normal"] * 8), str(first), None, {}, None)
     assert second.name == "colours-adapted-2" and "8 of earlier rounds" in lines[0]

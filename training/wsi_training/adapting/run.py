@@ -17,6 +17,8 @@ from wsi_engine.model import Card, Model, load_model
 from wsi_engine.model.folder import bundled_names, new_folder
 from wsi_engine.options import Options
 from wsi_engine.outputs.words import class_name
+from wsi_engine.slide.fingerprint import fingerprint
+from wsi_engine.slide.sources import find_one
 from wsi_engine.storage.output_folder import check_results
 from wsi_engine.summary import Summary
 from wsi_training.adapting.corrections import Case, Names, from_labels, from_results, reviewed
@@ -81,7 +83,9 @@ def adapt(
         )
         weights = fit([*kept, *lessons.values()], head.weights)
         total = sum(each.id != each.case for each in kept) + len(corrected)
-        head.save(weights, _card(card, output.resolve().name, total, held_out), trial)
+        checksums = tuple(sorted({*card.training_checksums, *filter(None, map(_checksum, cases))}))
+        trained = card.model_copy(update={"training_checksums": checksums})
+        head.save(weights, _card(trained, output.resolve().name, total, held_out), trial)
         _save_lessons([*kept, *lessons.values()], trial / LESSONS_FILE)
 
     before, after = (sum(is_right(each, layer, card) for each in corrected) for layer in (head.weights, weights))
@@ -160,6 +164,12 @@ def _verdict(held_out: HeldOut | None, corrected: Sequence[Sample]) -> list[str]
     if len({np.asarray(each.allowed).tobytes() for each in corrected}) == 1:
         lines.append("All have one label, so they cannot show what was lost on other classes. Add some of those.")
     return lines
+
+
+def _checksum(case: Case) -> str | None:
+    if case.summary:
+        return case.summary.file.fingerprint if case.summary.file else None
+    return fingerprint(find_one(case.path).files())
 
 
 def _card(parent: Card, name: str, corrections: int, held_out: HeldOut | None) -> Card:

@@ -57,6 +57,7 @@ def export_model(network: Network, card: Card, folder: Path, half_storage: bool 
         trial = Path(name)
         weights = move_weights_out(graph, trial)
         (trial / GRAPH_FILE).write_bytes(graph.SerializeToString())
+        del graph  # a foundation model has gigabytes, and the check loads it twice more
         card = card.model_copy(update={"network": describe(network), "external_weights": weights is not None})
         _check(write_card(trial, card), tiles, expected, folder)
         folder.mkdir(parents=True, exist_ok=True)
@@ -98,7 +99,7 @@ def _simplify(model: onnx.ModelProto, names: set[str], halved: set[str]) -> onnx
 
     What is left to fold (batch norms, transposed weights) ONNX Runtime and TensorRT fold as they load it.
     """
-    weights = [copy.deepcopy(tensor) for tensor in model.graph.initializer if tensor.name in names]
+    weights = [tensor for tensor in model.graph.initializer if tensor.name in names]
     others = [copy.deepcopy(tensor) for tensor in model.graph.initializer if tensor.name not in names]
     del model.graph.initializer[:]
     model.graph.initializer.extend(others)
@@ -122,8 +123,8 @@ def _simplify(model: onnx.ModelProto, names: set[str], halved: set[str]) -> onnx
 
 
 def _check(model: Model, tiles: torch.Tensor, expected: np.ndarray, folder: Path) -> None:
-    session = open_session(model.graph_path, weights=model.weights_path)
-    for result in (run(session, tiles.numpy()), load_network(model)(tiles).numpy()):
+    of_graph = run(open_session(model.graph_path, weights=model.weights_path), tiles.numpy())
+    for result in (of_graph, load_network(model)(tiles).numpy()):
         difference = largest_difference(model.card, result, expected)
         if difference > TOLERANCE:
             raise ModelError(

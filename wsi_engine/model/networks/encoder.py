@@ -1,6 +1,7 @@
 """A pretrained encoder of timm or transformers: one embedding a tile or, with a last layer, its classes."""
 
 import warnings
+from contextlib import nullcontext
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -71,11 +72,7 @@ class Encoder(Network):
     def pool(self, tiles: Tensor) -> Tensor:
         """The pretrained network's embedding."""
         arguments, backbone = self.arguments, self.backbone
-        if arguments.input_px != arguments.tile_px:  # across and then down, as Pillow goes
-            tiles = tiles.float().permute(0, 3, 2, 1)
-            tiles = (self.resizing @ tiles).clamp(0, 255).transpose(2, 3)
-            tiles = (self.resizing @ tiles).clamp(0, 255).permute(0, 2, 3, 1)
-        pixels = self.standardise(tiles)
+        pixels = self.standardise(tiles if arguments.input_px == arguments.tile_px else self._resized(tiles))
         tokens: Tensor
         if arguments.transformers:
             output = backbone(pixel_values=pixels)
@@ -92,9 +89,23 @@ class Encoder(Network):
         embedding: Tensor = tokens if tokens.ndim == 2 else tokens[:, 0]
         return embedding.float()
 
+    def _resized(self, tiles: Tensor) -> Tensor:
+        """Across and then down, rounding each time, as Pillow does. Real networks notice a missing rounding."""
+        device = tiles.device.type
+        with torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext():
+            tiles = tiles.float().permute(0, 3, 2, 1)
+            tiles = (self.resizing @ tiles + 0.5).floor().clamp(0, 255).transpose(2, 3)
+            return (self.resizing @ tiles + 0.5).floor().clamp(0, 255).permute(0, 2, 3, 1)
+
     def embed(self, tiles: Tensor) -> Tensor:
         features: Tensor = self.dense(self.pool(tiles))
         return features
+
+    def for_inference(self) -> Network:
+        """For the export: TensorRT fails on the guard against NaN in the graph of the default attention."""
+        if self.arguments.transformers:
+            self.backbone.set_attn_implementation("eager")
+        return self.eval()
 
     def forward(self, tiles: Tensor) -> Tensor:
         return super().forward(tiles) if self.arguments.classes else self.embed(tiles)
@@ -145,4 +156,8 @@ def _resizing(arguments: EncoderArguments) -> Tensor:
     """Pillow's antialiased filter as a matrix, which every backend can apply: its effect on an identity matrix."""
     identity = Image.fromarray(np.eye(arguments.tile_px, dtype=np.float32))
     method = Image.Resampling[arguments.interpolation.upper()]
-    return torch.tensor(np.asarray(identity.resize((arguments.tile_px, arguments.input_px), method)))
+    weights = np.asarray(identity.resize((arguments.tile_px, arguments.input_px), method))
+    # With 15 bits every sum is exact in FP32, so that all backends round each pixel the same way.
+    weights = np.round(weights * 2**15) / 2**15
+    weights[np.arange(len(weights)), weights.argmax(axis=1)] += 1 - weights.sum(axis=1)
+    return torch.tensor(weights)
