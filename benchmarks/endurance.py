@@ -128,7 +128,7 @@ def with_damage(originals: list[Path], count: int) -> bool:
     rows = table()
     cleared = [row for row in rows if row["status"] in ("ok", "no_tissue") and row["label"] != "invasive"]
     silent = [row["slide"] for row in cleared if row["needs_review"].lower() != "true"]
-    unexplained = [f"{row['slide']}: {row['error']}" for row in rows if "unexpected" in row["error"]]
+    unexplained = [f"{row['slide']}: {row['error']}" for row in rows if "Please report" in row["error"]]
     mib, files = np.transpose([part.max(axis=0) for part in np.array_split(np.array(samples), 4)]).astype(int)
     print(f"{count} damaged files, {len(rows)} rows:", dict(Counter(row["status"] for row in rows)))
     print(f"  a milder answer than invasive: {len(cleared)}, of which without review: {len(silent)}", *silent)

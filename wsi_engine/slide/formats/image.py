@@ -115,6 +115,8 @@ def _decode(kind: str, content: bytes, header: ImageFile.ImageFile | None) -> ND
         return np.asarray(header.convert("RGB"))
     import imagecodecs
 
+    if header and kind == "png":
+        header.verify()  # imagecodecs never frees the pixels of a PNG that it fails on
     if kind == "jpeg2000":
         check_jpeg_2000(content[: content.rfind(b"\xff\xd9") + 2])  # a JP2 file may have other boxes after its stream
         return np.asarray(imagecodecs.jpeg2k_decode(content))
