@@ -33,7 +33,7 @@ def test_a_missing_file_is_named(folder, file):
 
 
 def test_a_card_may_have_a_byte_order_mark_but_must_be_utf8(folder):
-    text = (folder / CARD_FILE).read_text().replace("benign", "bénin")
+    text = (folder / CARD_FILE).read_text().replace('"benign"', '"bénin"')
     (folder / CARD_FILE).write_text(text, encoding="utf-8-sig")
     assert load_model(folder).card.classes[1] == "bénin"
     (folder / CARD_FILE).write_text(text, encoding="cp1252")

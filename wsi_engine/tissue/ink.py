@@ -24,8 +24,8 @@ def find_patches(overview: Pixels, absent: Plane, glass_rgb: Rgb, mpp: float) ->
     step = max(1, round(STEP_UM / mpp))
     colours = Colours.of(np.ascontiguousarray(overview[::step, ::step]))
     value, darkest = colours.value, colours.value - colours.chroma
-    grey = within(value, 0, 0.8 * max(glass_rgb)) & within(colours.chroma, 0, 16 + np.ptp(glass_rgb))
-    odd = within(darkest, max(240, max(glass_rgb) + 12)) | grey & within(minus(grown(value, 3), value), 0, 12)
+    grey = within(value, 0, 0.8 * max(glass_rgb)) & within(colours.chroma, 0, 8 + np.ptp(glass_rgb))
+    odd = within(darkest, max(240, max(glass_rgb) + 12)) | grey & within(minus(grown(value, 3), value), 0, 6)
     odd = closed(odd, 3)
     patches = opened(odd, span_px(PATCH_UM, mpp * step))
     if not patches.any():
