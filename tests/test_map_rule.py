@@ -64,6 +64,18 @@ def test_much_carcinoma_of_middling_confidence_is_never_benign(unsure, scope):
     assert answer(speckled(tissue(1, ground=BENIGN), unsure, 0.3), scope)[0] == "invasive"
 
 
+def test_a_benign_lesion_that_could_well_be_carcinoma_is_reviewed():
+    assert answer(tissue(4, ((0.05, 0.6, 0.05, 0.3), 2, 2, 1.5))) == ("benign", "possible_carcinoma")
+    assert answer(tissue(4, ((0.05, 0.85, 0.05, 0.05), 2, 2, 1.5))) == ("benign",)
+
+
+def test_a_benign_lesion_has_limits_of_its_own():
+    card = CARD.model_copy(update={"region_limits": RegionLimits(min_benign_area_mm2=1, false_benign_share=0.05)})
+    assert answer(speckled(tissue(8, (BENIGN, 1, 1, 0.8)), BENIGN, 0.04), card=card) == ("normal",)
+    assert answer(tissue(8, (BENIGN, 4, 4, 1.5)), card=card) == ("benign",)
+    assert answer(tissue(8, (INVASIVE, 4, 4, 0.8)), card=card) == ("invasive",)
+
+
 def test_a_small_focus_must_be_sure():
     assert answer(tissue(3, (INVASIVE, 1, 1, 0.4))) == ("invasive", "weak_evidence")
     assert answer(tissue(3, ((0.45, 0, 0, 0.55), 1, 1, 0.4))) == ("normal",)
@@ -87,7 +99,7 @@ def test_a_sure_cancer_needs_no_review_for_its_satellites():
 
 def test_in_an_image_lesion_cells_vote_and_neither_stroma_nor_glass_does():
     assert answer(tissue(0.8, (IN_SITU, 0.2, 0.2, 0.3), (BENIGN, 0.6, 0.6, 0.2)), "image")[0] == "in_situ"
-    assert answer(tissue(0.8, (IN_SITU, 0.2, 0.2, 0.15), (BENIGN, 0.55, 0.55, 0.4)), "image") == ("benign",)
+    assert answer(tissue(0.8, (IN_SITU, 0.2, 0.2, 0.1), (BENIGN, 0.55, 0.55, 0.4)), "image") == ("benign",)
     assert answer(tissue(0.8, (IN_SITU, 0.2, 0.2, 0.1)), "image") == ("normal",)
     assert answer(tissue(1, (NORMAL, 0.5, 0.5, 0.2), (IN_SITU, 0.5, 0.5, 0.15), ground=GLASS), "image") == ("in_situ",)
 

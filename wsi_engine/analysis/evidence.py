@@ -56,8 +56,11 @@ def evidence_mm2(heatmap: Heatmap, found_mm2: Floats, expected_mm2: Floats) -> f
 
 def slide_score(heatmap: Heatmap, card: Card, group: range) -> float:
     limits = card.region_limits
-    evidence = evidence_mm2(heatmap, lesion_mm2(heatmap, card, group), heatmap.areas_mm2 * limits.false_share)
-    return to_score(evidence, limits.min_area_mm2)
+    needed_mm2, false_share = limits.min_area_mm2, limits.false_share
+    if group.stop < len(card.classes):
+        needed_mm2, false_share = limits.min_benign_area_mm2, limits.false_benign_share
+    evidence = evidence_mm2(heatmap, lesion_mm2(heatmap, card, group), heatmap.areas_mm2 * false_share)
+    return to_score(evidence, needed_mm2)
 
 
 def to_score(evidence: float, needed: float) -> float:

@@ -53,7 +53,7 @@ def judge_map(heatmap: Heatmap, card: Card, *, one_image: bool) -> Verdict:
             reasons.append("weak_evidence")
         if is_close:
             reasons.append("uncertain_class")
-    elif groups and (_is_close(card, scores[0]) or _has_foci(heatmap, card, groups[0])):
+    elif groups and (_is_close(card, scores[0]) or _has_foci(heatmap, card, groups[0]) or _is_unsure(heatmap, card)):
         reasons.append("possible_carcinoma" if card.carcinoma_classes else "possible_lesion")
 
     regions = _find_regions(heatmap, card, label)
@@ -80,7 +80,7 @@ def _image_score(card: Card, areas_mm2: list[float], group: range) -> float:
     others = sum(areas_mm2[card.first_lesion :]) - own
     enough = max(card.region_limits.min_image_share * tissue, min(_SPECK_MM2, tissue / 2))
     milder = sum(areas_mm2[card.first_lesion : group.start])
-    return to_score(own, max(enough - others, min(milder, MUCH * tissue)))
+    return to_score(own, max(enough - others, min(milder * card.region_limits.false_class_share, MUCH * tissue)))
 
 
 def _choose_class(
@@ -114,6 +114,14 @@ def _has_foci(heatmap: Heatmap, card: Card, group: range) -> bool:
     areas_mm2 = np.bincount(pieces.ravel(), weights.ravel())
     foci_mm2 = areas_mm2[areas_mm2 >= limits.min_area_mm2 / 4].sum()
     return bool(foci_mm2 > limits.min_area_mm2 + heatmap.areas_mm2.sum() * limits.false_share / 10)
+
+
+def _is_unsure(heatmap: Heatmap, card: Card) -> bool:
+    """Whether the cells of other lesions that could well be carcinoma add up to its least area."""
+    limits, cells = card.region_limits, cells_of(heatmap, range(card.first_lesion, card.first_carcinoma))
+    probabilities = heatmap.cells[cells][:, card.first_carcinoma :].sum(axis=1)
+    unsure_mm2 = (heatmap.areas_mm2[cells] * probabilities)[probabilities >= limits.review_score].sum()
+    return bool(unsure_mm2 > limits.min_area_mm2 + heatmap.areas_mm2.sum() * limits.false_share)
 
 
 def _find_regions(heatmap: Heatmap, card: Card, slide_label: int) -> tuple[Region, ...]:

@@ -33,6 +33,10 @@ class RegionLimits(Strict):
     """A score between this and 1 less this is a close call."""
     min_image_share: Share = 0.06
     """For a map: the share of a single image's tissue that must be lesion."""
+    min_benign_area_mm2: float = Field(default=0.1, ge=0)
+    """For a map that knows carcinoma: `min_area_mm2` for its other lesions."""
+    false_benign_share: Share = 0.005
+    """And `false_share` for them."""
     min_class_area_mm2: float = Field(default=0.1, ge=0)
     """For a map: the evidence with which a more severe class, such as invasive, outranks a larger, milder one."""
     false_class_share: Share = 0.3
