@@ -205,6 +205,7 @@ def test_a_map_is_trained_from_images_and_a_mask_and_outlines_a_lesion(recipe, i
         cells={"crop_px": 32},
         augment=every_change,
         fit={"average": 0.3},
+        second_round={"epochs": 1, "learning_rate": 0.003, "foci": 0.3},
     )
     model = train(mapping, tmp_path / "model", data=data)
     assert [value for name, value in model.card.accuracy.items() if name.endswith("image accuracy")] == [1]

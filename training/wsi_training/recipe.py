@@ -143,6 +143,15 @@ class Schedule(Strict):
     seed: int = Field(default=0, ge=0, lt=2**32)
 
 
+class SecondRound(Strict):
+    """More training for a map, from where `[fit]` ended. It can be added or changed without repeating that."""
+
+    epochs: int = Field(ge=1)
+    learning_rate: PositiveFloat
+    foci: Share = 0
+    """The share of crops of which only a few small islands are kept, in normal tissue."""
+
+
 class Finish(Strict):
     """What is done to the trained network. Changing it needs no new training."""
 
@@ -161,6 +170,7 @@ class Recipe(Strict):
     augment: Augmentation = Augmentation()
     cells: Cells = Cells()
     fit: Schedule
+    second_round: SecondRound | None = None
     finish: Finish = Finish()
 
     @field_validator("network", "data", mode="before")
@@ -176,6 +186,8 @@ class Recipe(Strict):
             raise ValueError("a recipe trains classes or a map")
         if self.card.cell_px and (self.cells.crop_px % (2 * self.card.cell_px) or self.card.first_lesion != 1):
             raise ValueError("a map needs one class that is no lesion, and a crop_px of an even number of cells")
+        if self.second_round and not self.card.cell_px:
+            raise ValueError("only a map has a second_round")
         if not set(self.finish.odds) <= set(self.card.classes) or (self.finish.odds and self.finish.svm_tiles):
             raise ValueError("odds must name classes of the card, and do not apply to an SVM")
         return self
@@ -218,4 +230,4 @@ def load_recipe(name: str | Path) -> tuple[Recipe, Path]:
             f"{name}: {explain(error)}. Give a recipe's TOML file, or one of: {', '.join(known)}."
         ) from error
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, ValidationError) as error:
-        raise UsageError(f"{path}: {explain(error)}. Mend the recipe; docs/training.md lists its keys.") from error
+        raise UsageError(f"{path}: {explain(error)}. Correct the recipe; docs/training.md lists its keys.") from error

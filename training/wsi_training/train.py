@@ -20,7 +20,7 @@ from wsi_training.data.labels import Example, Vocabulary
 from wsi_training.data.outlines import labelled_areas
 from wsi_training.evaluation.report import prepare_folder
 from wsi_training.fitting.finish import finish_network
-from wsi_training.fitting.run import Run, cross_validate
+from wsi_training.fitting.run import Run, cross_validate, second_round
 from wsi_training.fitting.start import base_model, start_network
 from wsi_training.fitting.svm import FOLDS as SVM_FOLDS
 from wsi_training.measure import measure
@@ -78,6 +78,8 @@ def train(
         for index, network in enumerate(networks):
             name = f"Network {index + 1}" if len(networks) > 1 else "Training"
             histories.append(run.fit(name, network, recipe.schedule(index, epochs), groups, validation))
+        if recipe.second_round:
+            histories[0] += second_round(run, networks[0], recipe.second_round, groups, validation)
         network = finish_network(run, networks, groups)
         card = card.model_copy(update={"accuracy": card.accuracy | figures, **_provenance(recipe, training)})
         with replacing_model(output):

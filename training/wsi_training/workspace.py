@@ -91,7 +91,8 @@ def _start_of(network: NetworkRecipe) -> str | None:
 
 def _key(recipe: Recipe, datasets: Sequence[Dataset]) -> str:
     """Changes with all that shapes the weights. The recipe's words and limits may be edited without training again."""
-    settings = recipe.model_dump(mode="json", exclude={"card": True, "finish": True, "data": {"__all__": {"name"}}})
+    later = {"card": True, "second_round": True, "finish": True}
+    settings = recipe.model_dump(mode="json", exclude={**later, "data": {"__all__": {"name"}}})
     examples = [
         (each.path.name, each.label, each.mpp, each.has_group and each.group, each.path.stat().st_size)
         + ((hashlib.sha256(each.annotations.read_bytes()).hexdigest(),) if each.annotations else ())

@@ -28,6 +28,13 @@ def blob(side_px: int, share: float, rng: Generator) -> Mask:
     return cast(Mask, depth <= np.quantile(depth[::4, ::4], share))
 
 
+def islands(side_px: int, centres: np.ndarray, rng: Generator) -> Mask:
+    """Round or ragged shapes around these rows and columns, from a quarter to two thirds of the side across."""
+    rows, columns = np.ogrid[:side_px, :side_px]
+    distances = [np.hypot(rows - y, columns - x) / (side_px * rng.uniform(1 / 8, 1 / 3)) for y, x in centres]
+    return cast(Mask, np.min(distances, axis=0) + blotches(side_px, side_px, 12, rng) * rng.uniform(0, 0.25) < 1)
+
+
 def glass(side_px: int, rgb: Rgb, rng: Generator) -> Pixels:
     """Half of the time it is dirty."""
     noise = blotches(side_px, side_px, side_px // 2, rng)[..., None] * rng.uniform(0, 2)

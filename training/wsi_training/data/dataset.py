@@ -54,5 +54,5 @@ def _held_groups(source: Source, examples: Sequence[Example], seed: int) -> set[
         return hold_out(examples, source.hold_out, seed)
     named = {name.casefold() for name in source.hold_out}
     if unknown := named - {example.group for example in examples}:
-        raise UsageError(f"{source.labels}: has no group named {', '.join(sorted(unknown))}. Mend `hold_out`.")
+        raise UsageError(f"{source.labels}: has no group named {', '.join(sorted(unknown))}. Correct `hold_out`.")
     return named

@@ -28,10 +28,15 @@ class MapSampler(Sampler):
     """`card` has the size of a crop."""
 
     def __init__(
-        self, sources: Sequence[tuple[Source, Sequence[Field]]], card: Card, how: Augmentation, cells: Cells
+        self,
+        sources: Sequence[tuple[Source, Sequence[Field]]],
+        card: Card,
+        how: Augmentation,
+        cells: Cells,
+        foci: float,
     ) -> None:
         super().__init__(sources, card, how)
-        self._cells = cells
+        self._cells, self._foci = cells, foci
         self._labels = [label_cells(field, card, source.exact) for source, fields in sources for field in fields]
         self._palettes = [augment.palette(field.pixels, field.glass_rgb) for field in self.fields]
         self._allowed_by_index = np.array(list(self._allowed.values()))
@@ -58,7 +63,9 @@ class MapSampler(Sampler):
         if rng.random() < how.tears:
             pixels = artefacts.interleave(pixels, np.full_like(pixels, glass_rgb), rng.uniform(0.7, 1.5), rng)
         other, other_roles = None, np.full_like(roles, Role.SURE)
-        if chance < how.glass:
+        if self._foci and rng.random() < self._foci and self._normal_chances.any():
+            pixels = self._as_foci(pixels, labels, roles, look, rng)
+        elif chance < how.glass:
             other = artefacts.glass(side, glass_rgb, rng)
         elif chance < how.glass + how.mix and self._normal_chances.any():
             other, other_labels, other_roles = self._cut_with_cells(self._choose_normal(rng), look, rng)
@@ -77,6 +84,21 @@ class MapSampler(Sampler):
         if rng.random() < how.folds and self._normal_chances.any():
             pixels = artefacts.fold(pixels, self._cut_with_cells(self._choose_normal(rng), look, rng)[0], rng)
         return self._vary(pixels, rng), labels, roles
+
+    def _as_foci(self, pixels: Pixels, labels: Pixels, roles: Pixels, look: int, rng: Generator) -> Pixels:
+        """Keep a few islands of a crop, in normal tissue, and change its `labels` and `roles` to match.
+
+        Photographs of carcinoma show large lesions, so a network would otherwise take every small one for a lobule.
+        """
+        index = self._choose_normal(rng)
+        ground, ground_labels, ground_roles = self._cut_with_cells(index, look if rng.random() < 0.7 else index, rng)
+        interest = (labels > 0) * (1 + 9 * (roles != Role.POSSIBLE)) + 10 * (roles == Role.HARD) + 0.01
+        chosen = rng.choice(interest.size, rng.integers(1, 4), p=(interest / interest.sum()).ravel())
+        centres = (np.column_stack(np.unravel_index(chosen, interest.shape)) + 0.5) * (self._card.cell_px or 1)
+        kept = artefacts.islands(len(pixels), centres, rng)
+        outside = ~self._at_cells(kept)
+        labels[outside], roles[outside] = 0, np.where(ground_labels > 0, Role.IGNORED, ground_roles)[outside]
+        return np.where(kept[..., None], pixels, ground)
 
     def _at_cells(self, mask: Mask) -> Mask:
         cell = self._card.cell_px or 1

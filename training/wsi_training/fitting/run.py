@@ -2,6 +2,7 @@
 
 import copy
 import statistics
+import zlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from wsi_training.data.sampler import Batch, Sampler
 from wsi_training.data.split import make_folds
 from wsi_training.fitting.fit import Epoch, Fit
 from wsi_training.progress import say, stage
-from wsi_training.recipe import Augmentation, Recipe, Schedule
+from wsi_training.recipe import Augmentation, Recipe, Schedule, SecondRound
 
 _VALIDATION_TILES = (192, 1000)
 """One from each field, but at least the first number where the fields hold as many, and at most the second."""
@@ -34,14 +35,14 @@ class Run:
     device: torch.device
     checkpoints: Path
 
-    def sampler(self, groups: Collection[str], how: Augmentation) -> Sampler:
+    def sampler(self, groups: Collection[str], how: Augmentation, foci: float = 0) -> Sampler:
         sources = []
         for each in self.datasets:
             fields = [f for e in each.training + each.held_out if e.group in groups for f in self.fields[e]]
             relabel = each.source.relabel
             sources.append((each.source, [replace(f, label=relabel.get(f.label, f.label)) for f in fields]))
         if self.recipe.card.output == "map":
-            return MapSampler(sources, self.recipe.training_card, how, self.recipe.cells)
+            return MapSampler(sources, self.recipe.training_card, how, self.recipe.cells, foci)
         return Sampler(sources, self.recipe.card, how)
 
     @property
@@ -58,14 +59,24 @@ class Run:
         )
 
     def fit(
-        self, name: str, network: Network, schedule: Schedule, on: set[str], validation: Batch | None
+        self, name: str, network: Network, schedule: Schedule, on: set[str], validation: Batch | None, foci: float = 0
     ) -> list[Epoch]:
         checkpoint = self.checkpoints / f"{name.lower().replace(' ', '-')}.pt"
         if checkpoint.exists():
             say(f"Resuming from {checkpoint}")
         with stage(name) as report:
             fit = Fit(network, schedule, self.device, checkpoint)
-            return fit.run(self.sampler(on, self.recipe.augment), validation, report)
+            return fit.run(self.sampler(on, self.recipe.augment, foci), validation, report)
+
+
+def second_round(run: Run, network: Network, how: SecondRound, on: set[str], validation: Batch | None) -> list[Epoch]:
+    """Its checkpoint is named after its settings, so that other settings start again from the first round's end."""
+    first = run.recipe.fit
+    schedule = first.model_copy(
+        update={"epochs": how.epochs, "learning_rate": how.learning_rate, "seed": first.seed + 1}
+    )
+    name = f"Second round {zlib.crc32(how.model_dump_json().encode()):08x}"
+    return run.fit(name, network, schedule, on, validation, how.foci)
 
 
 def cross_validate(run: Run, network: Network, training: Sequence[Example]) -> tuple[int, dict[str, float]]:

@@ -42,7 +42,7 @@ def start_network(recipe: NetworkRecipe, card: Card) -> Network:
     except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
         raise UsageError(
             f"Cannot build the network for tiles of {card.tile_width_px} x {card.tile_height_px} px: "
-            f"{explain(error)[:300]}. Mend the recipe's [network] or its tile size."
+            f"{explain(error)[:300]}. Correct the recipe's [network] or its tile size."
         ) from error
     _freeze(network, recipe.frozen)
     return network
@@ -82,7 +82,7 @@ def _on_encoder(recipe: NetworkRecipe, backbone: str, card: Card) -> Network:
 
     if recipe.arguments or recipe.weights not in (None, PRETRAINED) or card.tile_width_px != card.tile_height_px:
         raise UsageError(
-            f"{backbone}: an encoder needs square tiles, and takes no arguments or weights. Mend the recipe."
+            f"{backbone}: an encoder needs square tiles, and takes no arguments or weights. Correct the recipe."
         )
     if not (origin := find_origin(backbone)):
         raise UsageError(f"{backbone}: is a model folder. Give the encoder's own name or folder as the backbone.")

@@ -43,7 +43,7 @@ def embed_slides(
             report(len(files), len(sources), "")
     if errors:  # to leave them out in silence would bias the figures
         raise SlideError(
-            f"{len(errors)} slides cannot be trained on. Mend them or remove their rows; the others' features are "
+            f"{len(errors)} slides cannot be trained on. Correct them or remove their rows; the others' features are "
             f"kept. {' '.join(errors[:_MAX_LISTED])}"
         )
     return {example: files[str(source.path)] for example, source in sources.items()}
