@@ -1,9 +1,10 @@
 """Collecting the rows of the table, and the targets that they decide."""
 
+import math
 import sys
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import median
@@ -11,6 +12,7 @@ from statistics import median
 from benchmarks.measure import WORK, Timing, median_of, network_seconds_a_tile, time_run
 from benchmarks.peers import Peers
 from benchmarks.slides import Layout, build_slide
+from wsi_engine.model import load_model
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,10 @@ class Bench:
             limits.append(network_seconds_a_tile(model))
             return timing
 
-        timing = median_of(times, then_the_limit)
+        timing, card = median_of(times, then_the_limit), load_model(str(model)).card
+        if card.output == "map":  # its tiles, here, are as many windows as the tissue would fill
+            width_mm, height_mm = ((side - 2 * card.margin_px) * card.mpp / 1000 for side in card.tile_px)
+            timing = replace(timing, tiles=math.ceil(timing.tissue_mm2 / (width_mm * height_mm)))
         return self.add(name, timing, median(limits), peer_rate)
 
     def run(

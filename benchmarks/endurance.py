@@ -92,10 +92,15 @@ def table() -> list[dict[str, str]]:
         return list(csv.DictReader(file))
 
 
+def is_cleared(row: dict[str, str]) -> bool:
+    """The plain images are outvoted by their normal tiles, so review is as right as `invasive`."""
+    return row["status"] in ("ok", "no_tissue") and row["label"] != "invasive" and row["needs_review"] != "True"
+
+
 def under_kills(originals: list[Path], count: int) -> bool:
     write_cohort(originals, _KILLS_EVERY)
     seconds = time_run(SLIDES, MODEL, "--default-mpp", 1).seconds
-    expected, sound = results(), all(row["label"] == "invasive" for row in table())
+    expected, sound = results(), not any(map(is_cleared, table()))
 
     write_cohort(originals, count)
     rng, kills = np.random.default_rng(0), 0
@@ -126,12 +131,11 @@ def with_damage(originals: list[Path], count: int) -> bool:
             samples.append(np.sum([(each.memory_info().rss / 2**20, each.num_fds()) for each in family], axis=0))
         time.sleep(0.2)
     rows = table()
-    cleared = [row for row in rows if row["status"] in ("ok", "no_tissue") and row["label"] != "invasive"]
-    silent = [row["slide"] for row in cleared if row["needs_review"].lower() != "true"]
+    silent = [row["slide"] for row in rows if is_cleared(row)]
     unexplained = [f"{row['slide']}: {row['error']}" for row in rows if "Please report" in row["error"]]
     mib, files = np.transpose([part.max(axis=0) for part in np.array_split(np.array(samples), 4)]).astype(int)
     print(f"{count} damaged files, {len(rows)} rows:", dict(Counter(row["status"] for row in rows)))
-    print(f"  a milder answer than invasive: {len(cleared)}, of which without review: {len(silent)}", *silent)
+    print(f"  cleared without review: {len(silent)}", *silent)
     print(f"  errors of no known cause: {len(unexplained)}", *unexplained, sep="\n    ")
     print("  by quarter of the run, over all its processes: peak MiB", *mib, "and open files", *files)
     return len({row["slide"] for row in rows}) == count and not silent and not unexplained

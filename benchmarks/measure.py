@@ -38,6 +38,7 @@ class Timing:
     stdout: str
     tiles: int = 0
     stages: dict[str, float] = field(default_factory=dict)
+    tissue_mm2: float = 0
 
     @property
     def rate(self) -> float:
@@ -60,7 +61,8 @@ def with_summaries(timing: Timing) -> Timing:
     """Add the tiles and the stages' seconds, from the summaries that the process printed."""
     summaries = [json.loads(line) for line in timing.stdout.splitlines()]
     stages = sum((Counter(each["seconds"]) for each in summaries), Counter())
-    return replace(timing, tiles=sum(each["tiles"] for each in summaries), stages=dict(stages))
+    tissue_mm2 = sum(each["quality"]["tissue_mm2"] for each in summaries if each["quality"])
+    return replace(timing, tiles=sum(each["tiles"] for each in summaries), stages=dict(stages), tissue_mm2=tissue_mm2)
 
 
 def time_run(slide: Path, model: object, *flags: object, fresh: bool = True) -> Timing:
