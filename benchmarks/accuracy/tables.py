@@ -40,7 +40,8 @@ def svm_table(data: Path, trained: Path) -> None:
 
 def stain_table(data: Path, output: Path) -> None:
     """A linear head on a frozen ImageNet backbone, without colour augmentation, so that only the method differs."""
-    card = load_recipe("breast")[0].card
+    tiles = {"tile_width_px": 192, "tile_height_px": 192, "mpp": 1.75}
+    card = load_recipe("multiscale-cnn")[0].card.model_copy(update=tiles)
     elsewhere = read_labels(data / "breakhis/labels.csv", card.classes, card.carcinoma_classes)
     print("| Method | BACH balanced accuracy | BACH carcinoma AUC | BreakHis carcinoma AUC |\n|---|---|---|---|")
     for method in get_args(StainMethod):
