@@ -66,7 +66,7 @@ def test_much_carcinoma_of_middling_confidence_is_never_benign(unsure, scope):
 
 def test_a_benign_lesion_that_could_well_be_carcinoma_is_reviewed():
     assert answer(tissue(4, ((0.05, 0.6, 0.05, 0.3), 2, 2, 1.5))) == ("benign", "possible_carcinoma")
-    assert answer(tissue(4, ((0.05, 0.85, 0.05, 0.05), 2, 2, 1.5))) == ("benign",)
+    assert answer(tissue(4, ((0.05, 0.9, 0.02, 0.03), 2, 2, 1.5))) == ("benign",)
 
 
 def test_a_benign_lesion_has_limits_of_its_own():

@@ -13,6 +13,8 @@ from wsi_engine.model import Card
 
 _NEAR_UM = 60
 """Cells this near to each other are of one lesion."""
+_POSSIBLE = 0.1
+"""From this probability of carcinoma on, a lesion cell could well be one."""
 _SPECK_MM2 = 0.005
 """Smaller regions add to the evidence, but are not listed."""
 
@@ -117,10 +119,13 @@ def _has_foci(heatmap: Heatmap, card: Card, group: range) -> bool:
 
 
 def _is_unsure(heatmap: Heatmap, card: Card) -> bool:
-    """Whether the cells of other lesions that could well be carcinoma add up to its least area."""
-    limits, cells = card.region_limits, cells_of(heatmap, range(card.first_lesion, card.first_carcinoma))
+    """Whether the lesion cells that could well be carcinoma add up to its least area.
+
+    A model can see that a small focus is a lesion, and yet have too little of it to tell which.
+    """
+    limits, cells = card.region_limits, heatmap.cell_classes >= card.first_lesion
     probabilities = heatmap.cells[cells][:, card.first_carcinoma :].sum(axis=1)
-    unsure_mm2 = (heatmap.areas_mm2[cells] * probabilities)[probabilities >= limits.review_score].sum()
+    unsure_mm2 = heatmap.areas_mm2[cells][probabilities >= _POSSIBLE].sum()
     return bool(unsure_mm2 > limits.min_area_mm2 + heatmap.areas_mm2.sum() * limits.false_share)
 
 
