@@ -7,7 +7,16 @@ import numpy as np
 
 from wsi_engine.analysis.evidence import MUCH, cells_of, evidence_mm2, lesion_mm2, slide_score, to_score, weighed
 from wsi_engine.analysis.heatmap import Heatmap
-from wsi_engine.analysis.regions import MAX_REGIONS, Region, Verdict, components, lesion_groups, measure, ranked
+from wsi_engine.analysis.regions import (
+    MAX_REGIONS,
+    Region,
+    Verdict,
+    components,
+    group_probability,
+    lesion_groups,
+    measure,
+    ranked,
+)
 from wsi_engine.common.arrays import top_class
 from wsi_engine.model import Card
 
@@ -124,7 +133,7 @@ def _is_unsure(heatmap: Heatmap, card: Card) -> bool:
     A model can see that a small focus is a lesion, and yet have too little of it to tell which.
     """
     limits, cells = card.region_limits, heatmap.cell_classes >= card.first_lesion
-    probabilities = heatmap.cells[cells][:, card.first_carcinoma :].sum(axis=1)
+    probabilities = group_probability(heatmap.cells[cells], card, card.first_carcinoma)
     unsure_mm2 = heatmap.areas_mm2[cells][probabilities >= _POSSIBLE].sum()
     return bool(unsure_mm2 > limits.min_area_mm2 + heatmap.areas_mm2.sum() * limits.false_share)
 
